@@ -1,0 +1,27 @@
+# make            build into build/
+# make run        start a router and two workers (MODEL= takes a hub name or a folder)
+# make test       every test that needs no GPU
+# make lint       clang-format, clang-tidy, ruff and mypy
+
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+
+include mk/build.mk
+include mk/test.mk
+
+.PHONY: run clean
+# The build is a second make, so that it finds the libraries that were just installed.
+run:
+	@scripts/install-packages build
+	@$(MAKE) all
+	@exec build/warmpath up --model '$(MODEL)'
+
+clean:
+	rm -rf build

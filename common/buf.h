@@ -1,0 +1,49 @@
+/* A growing byte buffer; a zeroed one is empty.
+ *
+ * Running out of memory sets `failed` and drops that write and later ones, so a writer checks once,
+ * at the end. */
+#pragma once
+
+#include "common/error.h"
+#include "common/str.h"
+
+/* Readable bytes past `capacity`, so that simdjson can parse in place. */
+enum { BUF_PADDING = 64 };
+
+struct buf {
+    char *data;
+    size_t len, capacity;
+    bool failed;
+};
+
+/* Makes room for `count` more bytes and returns where they go, or NULL. Leaves `len` alone. */
+char *buf_reserve(struct buf *buf, size_t count);
+void buf_append(struct buf *buf, const void *data, size_t len);
+void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2);
+/* Removes the first `count` bytes. */
+void buf_consume(struct buf *buf, size_t count);
+/* The contents with a NUL after them, valid until the next write. */
+const char *buf_cstr(struct buf *buf);
+/* Appends a whole file. */
+int buf_read_file(struct buf *buf, const char *path, struct error *error);
+/* Leaves the buffer empty and usable. */
+void buf_free(struct buf *buf);
+
+static inline void buf_put(struct buf *buf, struct str text)
+{
+    buf_append(buf, text.data, text.len);
+}
+
+static inline void buf_clear(struct buf *buf)
+{
+    buf->len = 0;
+    buf->failed = false;
+}
+
+static inline struct str buf_str(const struct buf *buf)
+{
+    return (struct str){buf->data, buf->len};
+}
+
+/* The text that `buf_printf("%ju")` would write, without its cost on a request's path. */
+void buf_put_decimal(struct buf *buf, uint64_t value);

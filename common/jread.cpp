@@ -1,0 +1,241 @@
+/* simdjson's On-Demand parser, not its DOM: the DOM refuses 20-digit integers and lone surrogates,
+ * which engines accept, and copies every string. */
+#include <simdjson.h>
+
+#include <charconv>
+#include <cmath>
+#include <new>
+#include <vector>
+
+extern "C" {
+#include "common/jread.h"
+}
+
+namespace od = simdjson::ondemand;
+using simdjson::error_code;
+
+static_assert(BUF_PADDING >= simdjson::SIMDJSON_PADDING);
+
+struct jreader {
+    od::parser parser;
+    std::vector<jvalue> values;
+    struct buf copy = {};
+    bool saw_broken_escape = false;
+};
+
+namespace
+{
+
+constexpr size_t KEPT_BYTES_MAX = 2 * MIB;
+
+str token_of(od::value &value)
+{
+    std::string_view token = value.raw_json_token();
+    return str_trim({token.data(), token.size()});
+}
+
+error_code read_string(jreader &reader, od::value &value, str &text)
+{
+    str quoted = token_of(value);
+    text = {quoted.data + 1, quoted.len - 2};
+    if (!memchr(text.data, '\\', text.len))
+        return value.get_raw_json_string().error();
+
+    std::string_view unescaped;
+    if (value.get_string().get(unescaped))
+        reader.saw_broken_escape = true;
+    else
+        text = {unescaped.data(), unescaped.size()};
+    return simdjson::SUCCESS;
+}
+
+error_code read_value(jreader &reader, od::value value, str key, int depth);
+
+error_code read_members(jreader &reader, od::value &value, int depth, size_t &count)
+{
+    od::object object;
+    SIMDJSON_TRY(value.get_object().get(object));
+    for (auto member : object) {
+        std::string_view key;
+        od::value child;
+        SIMDJSON_TRY(member.unescaped_key().get(key));
+        SIMDJSON_TRY(member.value().get(child));
+        SIMDJSON_TRY(read_value(reader, child, {key.data(), key.size()}, depth + 1));
+        count++;
+    }
+    return simdjson::SUCCESS;
+}
+
+error_code read_elements(jreader &reader, od::value &value, int depth, size_t &count)
+{
+    od::array array;
+    SIMDJSON_TRY(value.get_array().get(array));
+    for (auto element : array) {
+        od::value child;
+        SIMDJSON_TRY(element.get(child));
+        SIMDJSON_TRY(read_value(reader, child, {}, depth + 1));
+        count++;
+    }
+    return simdjson::SUCCESS;
+}
+
+error_code read_value(jreader &reader, od::value value, str key, int depth)
+{
+    size_t position = reader.values.size();
+    if (depth > JREAD_DEPTH_MAX)
+        return simdjson::DEPTH_ERROR;
+    if (position == JREAD_VALUES_MAX)
+        return simdjson::CAPACITY;
+    reader.values.emplace_back();
+
+    jvalue result = {};
+    od::json_type type;
+    bool truth = false;
+    SIMDJSON_TRY(value.type().get(type));
+    switch (type) {
+    case od::json_type::object:
+        result.type = JVALUE_OBJECT;
+        SIMDJSON_TRY(read_members(reader, value, depth, result.count));
+        break;
+    case od::json_type::array:
+        result.type = JVALUE_ARRAY;
+        SIMDJSON_TRY(read_elements(reader, value, depth, result.count));
+        break;
+    case od::json_type::string:
+        result.type = JVALUE_STRING;
+        SIMDJSON_TRY(read_string(reader, value, result.text));
+        break;
+    case od::json_type::number:
+        result.type = JVALUE_NUMBER;
+        result.text = token_of(value);
+        SIMDJSON_TRY(value.get_double().get(result.number));
+        break;
+    case od::json_type::boolean:
+        SIMDJSON_TRY(value.get_bool().get(truth));
+        result.type = truth ? JVALUE_TRUE : JVALUE_FALSE;
+        break;
+    case od::json_type::null:
+        if (value.is_null().get(truth) || !truth)
+            return simdjson::N_ATOM_ERROR;
+        break;
+    }
+    result.key = key;
+    result.span = static_cast<uint32_t>(reader.values.size() - position);
+    reader.values[position] = result;
+    return simdjson::SUCCESS;
+}
+
+error_code read_document(jreader &reader, str text)
+{
+    od::document document;
+    od::value root;
+    if (!text.len)
+        return simdjson::EMPTY;
+    SIMDJSON_TRY(reader.parser.iterate(text.data, text.len, text.len + BUF_PADDING).get(document));
+    /* On-Demand trusts the last token to close the root, and could otherwise read past it. */
+    str trimmed = str_trim(text);
+    char opener = trimmed.data[0], closer = trimmed.data[trimmed.len - 1];
+    if (opener != '{' && opener != '[')
+        return simdjson::SCALAR_DOCUMENT_AS_VALUE;
+    if (closer != (opener == '{' ? '}' : ']'))
+        return simdjson::INCOMPLETE_ARRAY_OR_OBJECT;
+    SIMDJSON_TRY(document.get_value().get(root));
+    SIMDJSON_TRY(read_value(reader, root, {}, 1));
+    return document.current_location().error() ? simdjson::SUCCESS : simdjson::TRAILING_CONTENT;
+}
+
+void describe(error_code code, struct error *error)
+{
+    if (code == simdjson::DEPTH_ERROR)
+        error_set(error, "JSON nested more than %d deep", JREAD_DEPTH_MAX);
+    else if (code == simdjson::CAPACITY)
+        error_set(error, "JSON with more than %d values", JREAD_VALUES_MAX);
+    else if (code == simdjson::SCALAR_DOCUMENT_AS_VALUE)
+        error_set(error, "invalid JSON: expected an object or an array");
+    else
+        error_set(error, "invalid JSON: %s", simdjson::error_message(code));
+}
+
+} // namespace
+
+jreader *jreader_new(void)
+{
+    return new (std::nothrow) jreader;
+}
+
+void jreader_free(jreader *reader)
+{
+    if (reader)
+        buf_free(&reader->copy);
+    delete reader;
+}
+
+const jvalue *jreader_borrow(jreader *reader, const struct buf *text, struct error *error)
+{
+    str json = buf_str(text);
+    if (str_starts(json, "\xef\xbb\xbf"))
+        json = str_skip(json, 3);
+    reader->values.clear();
+    reader->saw_broken_escape = false;
+
+    error_code code = simdjson::MEMALLOC;
+    try {
+        if (!text->failed)
+            code = read_document(*reader, json);
+    } catch (const std::bad_alloc &) {
+    }
+    if (code)
+        describe(code, error);
+    return code ? nullptr : reader->values.data();
+}
+
+const jvalue *jreader_parse(jreader *reader, str text, struct error *error)
+{
+    buf_clear(&reader->copy);
+    buf_put(&reader->copy, text);
+    return jreader_borrow(reader, &reader->copy, error);
+}
+
+const jvalue *jreader_load(jreader *reader, const char *path, struct error *error)
+{
+    buf_clear(&reader->copy);
+    if (buf_read_file(&reader->copy, path, error))
+        return nullptr;
+    const jvalue *root = jreader_borrow(reader, &reader->copy, error);
+    if (!root)
+        error_wrap(error, "%s", path);
+    return root;
+}
+
+bool jreader_saw_broken_escape(const jreader *reader)
+{
+    return reader->saw_broken_escape;
+}
+
+void jreader_trim(jreader *reader)
+{
+    if (reader->parser.capacity() <= KEPT_BYTES_MAX)
+        return;
+    buf_free(&reader->copy);
+    *reader = jreader();
+}
+
+bool jvalue_int(const jvalue *value, int64_t *out)
+{
+    if (!jvalue_is(value, JVALUE_NUMBER))
+        return false;
+    if (std::fabs(value->number) < 0x1p53) {
+        bool whole = value->number == std::trunc(value->number);
+        if (whole)
+            *out = static_cast<int64_t>(value->number);
+        return whole;
+    }
+    /* A double has lost digits by here. */
+    int64_t exact = 0;
+    const char *end = value->text.data + value->text.len;
+    auto parsed = std::from_chars(value->text.data, end, exact);
+    if (parsed.ec != std::errc() || parsed.ptr != end)
+        return false;
+    *out = exact;
+    return true;
+}

@@ -1,0 +1,33 @@
+/* The inference APIs: their paths, and their form of an error. */
+#pragma once
+
+#include "common/buf.h"
+
+enum api {
+    API_NONE,
+    API_CHAT,            /* /v1/chat/completions */
+    API_COMPLETIONS,     /* /v1/completions */
+    API_MESSAGES,        /* /v1/messages */
+    API_RESPONSES,       /* /v1/responses */
+    API_EMBEDDINGS,      /* /v1/embeddings */
+    API_MESSAGES_COUNT,  /* /v1/messages/count_tokens */
+    API_RESPONSES_COUNT, /* /v1/responses/input_tokens */
+    API_TOKENIZE,        /* /tokenize, /v1/tokenize */
+    API_COUNT,
+};
+
+enum api api_from_path(struct str path);
+
+/* A metric label, such as "chat". */
+const char *api_name(enum api api);
+
+/* Whether a call computes its prompt, as opposed to counting it. */
+bool api_prefills(enum api api);
+
+/* Appends an error body: Anthropic's form for its paths, else OpenAI's. `code` may be NULL. */
+void api_error_body(struct buf *out, enum api api, int status, const char *code,
+                    const char *message);
+
+/* Appends the event with which a stream reports failure, so that the official SDKs raise. */
+void api_error_event(struct buf *out, enum api api, int status, const char *code,
+                     const char *message);

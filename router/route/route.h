@@ -1,0 +1,147 @@
+/* Decides which worker serves each request, and when.
+ *
+ *   submit --> held --> sent --> first token --> finish
+ *        \______________/          (finish may come in any state)
+ *
+ * No I/O, no locks and no clock: the router calls it under one lock, and the simulator in virtual
+ * time. `now_us` never goes back. After any call that takes the time, collect what it released with
+ * route_next(). */
+#pragma once
+
+#include "proto/key.h"
+
+enum route_policy { ROUTE_CACHE_AWARE, ROUTE_ROUND_ROBIN, ROUTE_LEAST_LOAD };
+/* The choices of `--policy`, ending in NULL. */
+extern const char *const route_policy_names[];
+
+enum { ROUTE_WORKERS_MAX = 4096, ROUTE_TRIES_MAX = 3 };
+#define ROUTE_NO_WORKER UINT32_MAX
+/* A count that an engine does not report. It never means none. */
+#define ROUTE_UNKNOWN INT64_C(-1)
+
+struct route_config {
+    enum route_policy policy;
+    size_t index_bytes;
+    size_t held_max;
+};
+
+struct route;
+/* The workers that serve one model, and the requests held for them. A worker may be in many. */
+struct route_group;
+
+/* NULL when out of memory. */
+struct route *route_new(const struct route_config *config);
+void route_free(struct route *route);
+
+/* Lives as long as the route. NULL when out of memory. */
+struct route_group *route_group_new(struct route *route);
+void route_group_set(struct route *route, struct route_group *group, uint32_t worker, bool member,
+                     int64_t now_us);
+
+/* ---- Workers ---- */
+
+/* `identity` is the same on every router, and alone decides the worker's place on the ring. Returns
+ * the lowest free number, or ROUTE_NO_WORKER. The worker starts down. */
+uint32_t route_worker_add(struct route *route, uint64_t identity);
+/* One that is down gets nothing new, and keeps its index. */
+void route_worker_set_up(struct route *route, uint32_t worker, bool up, int64_t now_us);
+/* It has restarted, so its cache is cold. */
+void route_worker_forget(struct route *route, uint32_t worker);
+
+/* An engine's own figures; any may be ROUTE_UNKNOWN. */
+struct route_report {
+    int64_t waiting, running;
+    int64_t kv_capacity_tokens, host_capacity_tokens;
+    double kv_usage; /* the share that running requests pin, 0 to 1 */
+};
+
+void route_worker_report(struct route *route, uint32_t worker, const struct route_report *report,
+                         int64_t now_us);
+
+enum route_tier { ROUTE_TIER_NONE, ROUTE_TIER_HOST, ROUTE_TIER_DEVICE };
+
+/* While `exact`, the worker streams where its blocks are, and its eviction is not mirrored. */
+void route_worker_set_exact(struct route *route, uint32_t worker, bool exact);
+void route_worker_blocks(struct route *route, uint32_t worker, enum route_tier tier,
+                         const uint64_t *hashes, size_t count);
+
+struct route_load {
+    uint32_t in_flight;
+    int64_t backlog_us;
+    int64_t active_tokens;    /* of the requests in flight */
+    double new_conversations; /* a decaying count of the recent ones */
+};
+
+struct route_worker_view {
+    struct route_load load;   /* this router's own */
+    struct route_load remote; /* the other routers' */
+    struct route_report report;
+    int64_t indexed_tokens;
+    bool queues; /* it has been seen to queue, so requests may be held for it */
+};
+
+void route_worker_view(struct route *route, uint32_t worker, int64_t now_us,
+                       struct route_worker_view *view);
+
+/* ---- Other routers ---- */
+
+/* The sum of the others' load on a worker; it stands until replaced. */
+void route_remote_load(struct route *route, uint32_t worker, const struct route_load *load,
+                       int64_t now_us);
+/* Another router sent `worker` a prompt with these blocks. Only `hash` and `end` are read. */
+void route_remote_sent(struct route *route, uint32_t worker, const struct key_block *blocks,
+                       size_t count, int64_t now_us);
+
+/* ---- Requests ---- */
+
+/* The caller owns it and zeroes it; it and its key stay in place from submit to finish. */
+struct route_request {
+    struct route_group *group;
+    const struct key *key;     /* an empty one is routed by load */
+    bool streams;              /* its first token will be seen */
+    bool prefills;             /* false for a call that only counts tokens: never held or indexed */
+    int priority;              /* lower goes first */
+    int64_t output_tokens_max; /* or ROUTE_UNKNOWN */
+
+    /* Set once it is sent. */
+    uint32_t worker;
+    int64_t prompt_tokens, cached_tokens; /* as predicted */
+
+    /* The scheduler's own. Submitting a finished request again avoids the workers it has tried. */
+    uint32_t tried[ROUTE_TRIES_MAX], tries;
+};
+
+enum route_decision {
+    ROUTE_SENT,
+    ROUTE_HELD,
+    ROUTE_FULL,     /* refused: too many are held */
+    ROUTE_UNSERVED, /* refused: no worker of its group is up and untried */
+};
+
+enum route_decision route_submit(struct route *route, struct route_request *request,
+                                 int64_t now_us);
+
+/* The next held request that may leave, or NULL. If its group has lost its last worker, its
+ * `worker` is ROUTE_NO_WORKER, and it still needs route_finish(). */
+struct route_request *route_next(struct route *route, int64_t now_us);
+
+/* When route_next() may have more although nothing else happens; INT64_MAX if none is held. */
+int64_t route_wake_us(const struct route *route);
+size_t route_held(const struct route *route);
+
+void route_first_token(struct route *route, struct route_request *request, int64_t now_us);
+
+enum route_outcome {
+    ROUTE_SERVED,
+    ROUTE_CANCELLED, /* the client left */
+    ROUTE_REFUSED,   /* the worker failed or answered with an error, so it cached nothing */
+};
+
+struct route_result {
+    enum route_outcome outcome;
+    int64_t prompt_tokens, cached_tokens, output_tokens; /* from the reply, or ROUTE_UNKNOWN */
+};
+
+/* Releases all that a sent or held request holds, and learns from the result. */
+void route_finish(struct route *route, struct route_request *request,
+                  const struct route_result *result, int64_t now_us);
