@@ -1,0 +1,36 @@
+/* A borrowed row-major matrix in one of the number formats that checkpoints use. */
+#pragma once
+
+#include <string.h>
+
+#include "common/base.h"
+
+enum dtype { DTYPE_BF16, DTYPE_F16, DTYPE_F32 };
+
+struct tensor {
+    const void *data; /* NULL when the model has no such tensor; may be unaligned */
+    enum dtype dtype;
+    uint32_t rows, columns; /* a vector has one row */
+};
+
+static inline size_t dtype_bytes(enum dtype dtype)
+{
+    return dtype == DTYPE_F32 ? 4 : 2;
+}
+
+static inline size_t tensor_count(const struct tensor *tensor)
+{
+    return (size_t)tensor->rows * tensor->columns;
+}
+
+static inline float bf16_to_float(uint16_t half)
+{
+    uint32_t bits = (uint32_t)half << 16;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* Each converts `count` elements, from element `first` on. bf16 rounds to nearest, ties to even. */
+void tensor_read_f32(const struct tensor *tensor, size_t first, size_t count, float *out);
+void tensor_read_bf16(const struct tensor *tensor, size_t first, size_t count, uint16_t *out);
