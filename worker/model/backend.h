@@ -35,6 +35,7 @@ struct backend_copy {
 
 struct backend_limits {
     uint32_t pool_pages; /* 0 lets the back end size it from the device's memory */
+    double memory_share; /* of a GPU's memory that weights and pool then take; 0 means 0.9 */
     uint32_t host_pages;
     uint32_t step_tokens_max, step_spans_max;
     uint32_t context_tokens; /* the longest sequence */
