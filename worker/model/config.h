@@ -3,7 +3,7 @@
 
 #include "common/jread.h"
 
-enum { MODEL_HEAD_DIM_MAX = 256, MODEL_EOS_MAX = 16 };
+enum { MODEL_HEAD_DIM_MAX = 256, MODEL_CONTEXT_MAX = 1 << 24, MODEL_EOS_MAX = 16 };
 
 /* Rotary position embedding, whatever its variant. Element i of a head pairs with element
  * i + head_dim / 2 and turns by the float product position * inverse_frequency[i]. */
@@ -23,7 +23,7 @@ struct model_config {
 
     bool qkv_bias, output_bias, mlp_bias;
     bool qk_norm; /* RMS norm of each query and key head, before RoPE */
-    bool tied;    /* the output layer may be the embedding matrix */
+    bool tied;    /* the output layer is the embedding matrix */
 
     int32_t eos[MODEL_EOS_MAX]; /* from both files, each inside the vocabulary; may be none */
     uint32_t eos_count;

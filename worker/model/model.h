@@ -23,6 +23,7 @@ struct model {
     struct model_layer *layers;
     struct tensor final_norm;
     struct tensor output; /* when tied, its `data` is the embedding's */
+    uint64_t weight_bytes;
 
     struct checkpoint *checkpoint; /* private: what the tensors point into, or `generated` */
     uint16_t *generated;
