@@ -1,0 +1,38 @@
+/* The order in which one tier's unpinned pages leave.
+ *
+ * Each group of pages (see reuse.h) has a queue, least recently used first. The next to leave is
+ * the front page that is worth least. With a single group that is LRU. */
+#pragma once
+
+#include "common/list.h"
+#include "worker/engine/reuse.h"
+
+struct eviction_entry {
+    struct list link;
+    int64_t used_us;
+    uint8_t group;
+};
+
+struct eviction {
+    const struct reuse *reuse; /* NULL for LRU, where every group is 0 */
+    struct list queues[REUSE_GROUPS];
+    /* The last to leave. Pages released with it are worth the same, and follow without a search. */
+    int64_t last_used_us;
+    uint8_t last_group;
+};
+
+void eviction_init(struct eviction *eviction, const struct reuse *reuse);
+
+/* Removes and returns the next to leave, or NULL if there is none. */
+struct eviction_entry *eviction_pop(struct eviction *eviction, int64_t now_us);
+
+static inline void eviction_push(struct eviction *eviction, struct eviction_entry *entry)
+{
+    list_append(&eviction->queues[entry->group], &entry->link);
+}
+
+/* Puts back one that was popped but could not leave then. */
+static inline void eviction_push_front(struct eviction *eviction, struct eviction_entry *entry)
+{
+    list_append(eviction->queues[entry->group].next, &entry->link);
+}
