@@ -5,7 +5,7 @@
 
 #include "common/str.h"
 
-static void format_message(struct error *error, const char *format, va_list args)
+void error_vset(struct error *error, const char *format, va_list args)
 {
     char text[sizeof error->message + 1];
     vsnprintf(text, sizeof text, format, args);
@@ -18,7 +18,7 @@ int error_set(struct error *error, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    format_message(error, format, args);
+    error_vset(error, format, args);
     va_end(args);
     return -1;
 }
@@ -28,7 +28,7 @@ int error_wrap(struct error *error, const char *format, ...)
     struct error context;
     va_list args;
     va_start(args, format);
-    format_message(&context, format, args);
+    error_vset(&context, format, args);
     va_end(args);
     return error_set(error, "%s: %s", context.message, error->message);
 }

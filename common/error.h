@@ -1,6 +1,8 @@
 /* A failure's cause in words, written into the caller's struct. */
 #pragma once
 
+#include <stdarg.h>
+
 #include "common/base.h"
 
 struct error {
@@ -12,3 +14,4 @@ struct error {
 int error_set(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 /* Puts "CONTEXT: " in front of the message that is there. */
 int error_wrap(struct error *error, const char *format, ...) PRINTF_LIKE(2);
+void error_vset(struct error *error, const char *format, va_list args);

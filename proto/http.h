@@ -29,23 +29,21 @@ bool http_next_header(struct str *fields, struct http_header *header);
 struct str http_header_value(const struct http_head *head, const char *name);
 
 enum http_event {
-    HTTP_MORE, /* the input is used up */
-    HTTP_HEAD, /* `head` is complete, and stays valid until the next message begins */
-    HTTP_BODY, /* `piece` is the next part of the body, inside the input */
-    HTTP_DONE, /* the message is complete */
-    HTTP_BAD,  /* see `bad_status` and `bad_reason`; the connection is lost */
+    HTTP_MORE,      /* the input is used up */
+    HTTP_HEAD_DONE, /* `head` is complete, and stays valid until the next message begins */
+    HTTP_DONE,      /* the message is complete */
+    HTTP_BAD,       /* see `bad_status` and `bad_reason`; the connection is lost */
 };
 
 struct http_parser {
     struct http_head head;
-    struct str piece;
-    bool keep_alive; /* known from HTTP_HEAD on */
+    bool keep_alive; /* known from HTTP_HEAD_DONE on */
     int bad_status;
     const char *bad_reason;
 
     llhttp_t llhttp;
     enum http_event event;
-    struct buf text;
+    struct buf text, *body;
     size_t target_len, head_bytes, header_count;
     bool in_head, at_line_start;
 };
@@ -53,8 +51,9 @@ struct http_parser {
 void http_parser_init(struct http_parser *parser, llhttp_type_t type);
 void http_parser_free(struct http_parser *parser);
 
-/* Advances `input` to the next event. Call until it returns HTTP_MORE or HTTP_BAD. */
-enum http_event http_parser_next(struct http_parser *parser, struct str *input);
+/* Advances `input` to the next event, appending the body's bytes to `body`; input that was read
+ * straight into the end of `body` is not copied. Call until HTTP_MORE or HTTP_BAD. */
+enum http_event http_parser_next(struct http_parser *parser, struct str *input, struct buf *body);
 
 /* At the end of the stream: whether that completes a message, as it does one without framing. */
 bool http_parser_finish(struct http_parser *parser);

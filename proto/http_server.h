@@ -5,6 +5,7 @@
  * here calls a watcher back from inside itself. Everything runs on the loop's thread. */
 #pragma once
 
+#include <stdatomic.h>
 #include <uv.h>
 
 #include "proto/http.h"
@@ -21,10 +22,17 @@ struct http_call {
     void (*on_drained)(void *owner); /* optional: there is room again after a full flush */
 };
 
+/* What all the servers of a program may hold between them. */
+struct http_budget {
+    size_t body_bytes_max, connections_max;
+    atomic_size_t body_bytes, connections;
+};
+
 struct http_server_config {
     void (*on_call)(struct http_call *call, void *context);
     void *context;
     size_t body_bytes_max;
+    struct http_budget *budget; /* optional */
     /* 0 takes the default. */
     int64_t head_timeout_us;  /* for a whole head, from its first byte: 10 s */
     int64_t idle_timeout_us;  /* between calls: 10 min */
@@ -43,6 +51,9 @@ void http_server_drain(struct http_server *server);
 
 /* Closes every connection now. The server frees itself as the loop runs on. */
 void http_server_close(struct http_server *server);
+
+/* Frees the body, and returns its bytes to the budget before the call ends. */
+void http_call_drop_body(struct http_call *call);
 
 /* `headers` is whole lines, each ending in CRLF, without framing or Connection. */
 void http_reply(struct http_call *call, int status, struct str headers, struct str body);

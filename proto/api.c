@@ -1,0 +1,88 @@
+#include "proto/api.h"
+
+#include "common/jwrite.h"
+
+static const struct {
+    const char *name, *path;
+    bool prefills, anthropic;
+} apis[API_COUNT] = {
+    [API_NONE] = {"other", ""},
+    [API_CHAT] = {"chat", "/v1/chat/completions", .prefills = true},
+    [API_COMPLETIONS] = {"completions", "/v1/completions", .prefills = true},
+    [API_MESSAGES] = {"messages", "/v1/messages", .prefills = true, .anthropic = true},
+    [API_RESPONSES] = {"responses", "/v1/responses", .prefills = true},
+    [API_EMBEDDINGS] = {"embeddings", "/v1/embeddings", .prefills = true},
+    [API_MESSAGES_COUNT] = {"count_tokens", "/v1/messages/count_tokens", .anthropic = true},
+    [API_RESPONSES_COUNT] = {"input_tokens", "/v1/responses/input_tokens"},
+    [API_TOKENIZE] = {"tokenize", "/tokenize"},
+};
+
+enum api api_from_path(struct str path)
+{
+    for (enum api api = API_CHAT; api < API_COUNT; api++)
+        if (str_is(path, apis[api].path))
+            return api;
+    return str_is(path, "/v1/tokenize") ? API_TOKENIZE : API_NONE;
+}
+
+const char *api_name(enum api api)
+{
+    return apis[api].name;
+}
+
+bool api_prefills(enum api api)
+{
+    return apis[api].prefills;
+}
+
+static const char *error_type(enum api api, int status)
+{
+    bool anthropic = apis[api].anthropic;
+    switch (status) {
+    case 401:
+        return "authentication_error";
+    case 403:
+        return "permission_error";
+    case 404:
+        return anthropic ? "not_found_error" : "invalid_request_error";
+    case 413:
+        return anthropic ? "request_too_large" : "invalid_request_error";
+    case 429:
+        return "rate_limit_error";
+    default:
+        return status < 500 ? "invalid_request_error" : anthropic ? "api_error" : "server_error";
+    }
+}
+
+static json_t *error_object(enum api api, int status, const char *code, const char *message)
+{
+    /* A message may quote bytes that are not UTF-8, which JSON cannot carry. */
+    json_t *text = json_string(message);
+    if (!text)
+        text = json_string("the request was refused, and holds bytes that are not UTF-8");
+    const char *type = error_type(api, status);
+    if (apis[api].anthropic)
+        return json_pack("{s:s,s:{s:s,s:o}}", "type", "error", "error", "type", type, "message",
+                         text);
+    return json_pack("{s:{s:o,s:s,s:n,s:s?}}", "error", "message", text, "type", type, "param",
+                     "code", code);
+}
+
+void api_error_body(struct buf *out, enum api api, int status, const char *code,
+                    const char *message)
+{
+    jwrite_take(out, error_object(api, status, code, message));
+}
+
+void api_error_event(struct buf *out, enum api api, int status, const char *code,
+                     const char *message)
+{
+    json_t *event = error_object(api, status, code, message);
+    if (api == API_RESPONSES)
+        json_object_update_new(event, json_pack("{s:s,s:s?,s:s?,s:n}", "type", "error", "code",
+                                                code, "message", message, "param"));
+    bool named = api == API_RESPONSES || api == API_MESSAGES;
+    buf_put(out, named ? STR("event: error\ndata: ") : STR("data: "));
+    jwrite_take(out, event);
+    buf_put(out, STR("\n\n"));
+}

@@ -1,0 +1,45 @@
+/* The inside of the HTTP server, shared by its listener, its reader and its writer.
+ *
+ *   idle -> head -> body -> serving -> flushing -> idle
+ *             \_______\__ refused __/          \-> lingering -> closed */
+#pragma once
+
+#include "common/list.h"
+#include "proto/http_server.h"
+#include "proto/wire.h"
+
+struct http_server {
+    uv_tcp_t listener;
+    struct http_server_config config;
+    struct list connections;
+    bool draining, listener_closed, released;
+};
+
+enum connection_state {
+    CONNECTION_IDLE,
+    CONNECTION_HEAD,
+    CONNECTION_BODY,
+    CONNECTION_SERVING,   /* the owner has the call */
+    CONNECTION_FLUSHING,  /* the call has ended, and its reply is still leaving */
+    CONNECTION_LINGERING, /* dropping input, since closing on it would reset the reply away */
+};
+
+struct http_connection {
+    struct wire wire;
+    struct http_server *server;
+    struct list link;
+    enum connection_state state;
+    struct http_parser parser;
+    struct http_call call;
+    struct buf pipelined; /* input that came before its turn */
+    size_t budgeted_bytes, unsent_at_deadline;
+    bool behind, keep_alive, chunked, head_only;
+};
+
+void http_connection_accept(struct http_server *server);
+/* Sends what is written, under the stall timer. False when the client is behind. */
+bool http_connection_flush(struct http_connection *connection);
+void http_connection_end_call(struct http_connection *connection);
+
+/* Frees a closed server once nothing of it is left. */
+void http_server_collect(struct http_server *server);

@@ -1,0 +1,278 @@
+/* The canonical spelling. Tags are bytes that UTF-8 never has, so no text can imitate one. */
+#include "proto/key.h"
+
+#include <stdlib.h>
+
+#include "proto/key_chain.h"
+
+enum tag {
+    TAG_FIELD = 0xf8,
+    TAG_OPEN,
+    TAG_CLOSE,
+    TAG_NUMBER,
+    TAG_MEDIUM,
+    TAG_PART,
+};
+
+enum {
+    /* About a thousand tokens, as a picture costs; its base64 says little about that. */
+    MEDIUM_WEIGHT = 4096,
+    /* What a chat template adds around a message, over the role's own bytes. */
+    MESSAGE_WEIGHT = 12,
+};
+
+#define BILLING_LINE "x-anthropic-billing-header:"
+
+static void put_tag(struct key_chain *chain, enum tag tag)
+{
+    char byte = (char)tag;
+    key_chain_put(chain, (struct str){&byte, 1});
+}
+
+/* Any value, with its members in their own order, which templates keep. */
+static void put_value(struct key_chain *chain, const struct jvalue *value)
+{
+    switch (value->type) {
+    case JVALUE_STRING:
+        put_tag(chain, TAG_FIELD);
+        key_chain_put(chain, value->text);
+        break;
+    case JVALUE_NUMBER:
+        put_tag(chain, TAG_NUMBER);
+        key_chain_put(chain, (struct str){(const char *)&value->number, sizeof value->number});
+        break;
+    case JVALUE_ARRAY:
+    case JVALUE_OBJECT:
+        put_tag(chain, TAG_OPEN);
+        JVALUE_EACH (child, value) {
+            key_chain_put(chain, child->key);
+            put_value(chain, child);
+        }
+        put_tag(chain, TAG_CLOSE);
+        break;
+    default:
+        put_tag(chain, TAG_NUMBER);
+        key_chain_put(chain, value->type == JVALUE_TRUE    ? STR("true")
+                             : value->type == JVALUE_FALSE ? STR("false")
+                                                           : STR("null"));
+    }
+}
+
+/* The named members in the order given, since engines read them by name. */
+static void put_fields(struct key_chain *chain, const struct jvalue *object,
+                       const char *const *names)
+{
+    for (; *names; names++) {
+        const struct jvalue *value = jvalue_get(object, *names);
+        if (value)
+            put_value(chain, value);
+    }
+}
+
+/* Members in any order give the same digest, and `cache_control` gives none. */
+static uint64_t digest_of(const struct jvalue *value)
+{
+    uint64_t digest = value->type == JVALUE_NUMBER
+                          ? key_hash(&value->number, sizeof value->number, 0)
+                          : key_hash(value->text.data, value->text.len, value->type);
+    JVALUE_EACH (child, value) {
+        if (value->type == JVALUE_ARRAY)
+            digest = key_hash(&digest, sizeof digest, digest_of(child));
+        else if (child->type != JVALUE_NULL && !str_is(child->key, "cache_control"))
+            digest += key_hash(child->key.data, child->key.len, digest_of(child));
+    }
+    return digest;
+}
+
+static void put_medium(struct key_chain *chain, const struct jvalue *part)
+{
+    uint64_t digest = digest_of(part);
+    put_tag(chain, TAG_MEDIUM);
+    key_chain_put(chain, (struct str){(const char *)&digest, sizeof digest});
+    chain->weight += MEDIUM_WEIGHT;
+}
+
+/* A tool's definition or a call to one, with or without OpenAI's `function` wrapper. */
+static void put_tool(struct key_chain *chain, const struct jvalue *tool)
+{
+    static const char *const names[] = {"name",      "description", "parameters", "input_schema",
+                                        "arguments", "input",       "strict",     NULL};
+    const struct jvalue *function = jvalue_get(tool, "function");
+    if (function || jvalue_get(tool, "name"))
+        put_fields(chain, function ? function : tool, names);
+    else
+        put_value(chain, tool);
+}
+
+static void put_content(struct key_chain *chain, const struct jvalue *content, bool in_system);
+
+static void put_part(struct key_chain *chain, const struct jvalue *part)
+{
+    static const char *const texts[] = {"text", "thinking", "refusal"};
+    for (size_t i = 0; i < COUNT(texts); i++) {
+        struct str text = jvalue_text(jvalue_get(part, texts[i]));
+        if (text.data) {
+            key_chain_put(chain, text);
+            return;
+        }
+    }
+    struct str type = jvalue_text(jvalue_get(part, "type"));
+    if (part->type == JVALUE_STRING)
+        key_chain_put(chain, part->text);
+    else if (str_is(type, "tool_use"))
+        put_tool(chain, part);
+    else if (str_is(type, "tool_result"))
+        put_content(chain, jvalue_get(part, "content"), false);
+    else
+        put_medium(chain, part);
+}
+
+/* A string, or parts; one text part spells the same as its string. */
+static void put_content(struct key_chain *chain, const struct jvalue *content, bool in_system)
+{
+    if (!jvalue_is(content, JVALUE_ARRAY)) {
+        struct str text = jvalue_text(content);
+        if (in_system && str_starts(text, BILLING_LINE))
+            str_cut(&text, '\n');
+        if (text.data)
+            key_chain_put(chain, text);
+        else if (content)
+            put_part(chain, content);
+        return;
+    }
+    bool first = true;
+    JVALUE_EACH (part, content) {
+        if (in_system && str_starts(jvalue_text(jvalue_get(part, "text")), BILLING_LINE))
+            continue;
+        if (!first)
+            put_tag(chain, TAG_PART);
+        put_part(chain, part);
+        first = false;
+    }
+}
+
+static void put_role(struct key_chain *chain, struct str role)
+{
+    key_chain_put(chain, role);
+    put_tag(chain, TAG_FIELD);
+    chain->weight += MESSAGE_WEIGHT;
+}
+
+/* A chat message, or an item of a Responses input. */
+static void put_message(struct key_chain *chain, const struct jvalue *message, uint32_t index)
+{
+    static const char *const extras[] = {
+        "name", "reasoning_content", "reasoning", "arguments", "input", NULL};
+    static const char *const bodies[] = {"content", "output", "summary"};
+    struct str role = jvalue_text(jvalue_get(message, "role"));
+    if (!role.data)
+        role = jvalue_text(jvalue_get(message, "type"));
+    bool reply =
+        str_is(role, "assistant") || str_is(role, "function_call") || str_is(role, "reasoning");
+    key_chain_begin_part(chain, KEY_PART_MESSAGES + index, reply);
+    put_role(chain, role);
+
+    /* Most messages have only a role and content, and need no search for the rest. */
+    const struct jvalue *content = jvalue_get(message, "content");
+    if (content && message->count == 2) {
+        put_content(chain, content, str_is(role, "system"));
+        return;
+    }
+    put_fields(chain, message, extras);
+    for (size_t i = 0; i < COUNT(bodies); i++)
+        put_content(chain, jvalue_get(message, bodies[i]), str_is(role, "system"));
+    JVALUE_EACH (call, jvalue_get(message, "tool_calls"))
+        put_tool(chain, call);
+}
+
+static void put_conversation(struct key_chain *chain, const struct jvalue *body,
+                             const char *system_name, const char *messages_name)
+{
+    JVALUE_EACH (tool, jvalue_get(body, "tools"))
+        put_tool(chain, tool);
+
+    const struct jvalue *system = system_name ? jvalue_get(body, system_name) : NULL;
+    if (system) {
+        key_chain_begin_part(chain, KEY_PART_SYSTEM, false);
+        put_role(chain, STR("system"));
+        put_content(chain, system, true);
+    }
+
+    const struct jvalue *messages = jvalue_get(body, messages_name);
+    if (jvalue_is(messages, JVALUE_STRING)) {
+        key_chain_begin_part(chain, KEY_PART_MESSAGES, false);
+        put_role(chain, STR("user"));
+        key_chain_put(chain, messages->text);
+    }
+    uint32_t index = 0;
+    JVALUE_EACH (message, messages)
+        put_message(chain, message, index++);
+}
+
+static bool is_token_ids(const struct jvalue *prompt)
+{
+    return jvalue_is(jvalue_first(prompt), JVALUE_NUMBER);
+}
+
+static size_t prompt_weight(const struct jvalue *prompt)
+{
+    return is_token_ids(prompt) ? prompt->count * KEY_TOKEN_WEIGHT : jvalue_text(prompt).len;
+}
+
+/* A string, token ids, or a batch of either. Returns the weight of a batch's other prompts. */
+static size_t put_prompt(struct key_chain *chain, const struct jvalue *prompt)
+{
+    size_t others_weight = 0;
+    if (jvalue_first(prompt) && !is_token_ids(prompt)) {
+        JVALUE_EACH (other, prompt)
+            others_weight += other == jvalue_first(prompt) ? 0 : prompt_weight(other);
+        prompt = jvalue_first(prompt);
+    }
+
+    key_chain_begin_part(chain, KEY_PART_MESSAGES, false);
+    key_chain_start_small(chain);
+    chain->key->token_ids = is_token_ids(prompt);
+    key_chain_put(chain, jvalue_text(prompt));
+    JVALUE_EACH (token, chain->key->token_ids ? prompt : NULL) {
+        double number = jvalue_number(token, 0);
+        uint32_t id = number >= 0 && number <= UINT32_MAX ? (uint32_t)number : 0;
+        key_chain_put(chain, (struct str){(const char *)&id, sizeof id});
+    }
+    return others_weight;
+}
+
+static uint64_t scope_of(const struct jvalue *body)
+{
+    static const char *const names[] = {"model",    "cache_salt",           "reasoning_effort",
+                                        "thinking", "chat_template_kwargs", "reasoning"};
+    uint64_t scope = 0;
+    for (size_t i = 0; i < COUNT(names); i++) {
+        const struct jvalue *value = jvalue_get(body, names[i]);
+        if (value && !(value->type == JVALUE_OBJECT && !value->count))
+            scope = key_hash(&scope, sizeof scope, digest_of(value) + i);
+    }
+    return scope;
+}
+
+int key_build(struct key *key, enum api api, const struct jvalue *body)
+{
+    struct key_chain chain;
+    size_t others_weight = 0;
+    key_chain_begin(&chain, key, scope_of(body));
+    if (api == API_MESSAGES || api == API_MESSAGES_COUNT)
+        put_conversation(&chain, body, "system", "messages");
+    else if (api == API_RESPONSES || api == API_RESPONSES_COUNT)
+        put_conversation(&chain, body, "instructions", "input");
+    else if (api != API_COMPLETIONS && jvalue_get(body, "messages"))
+        put_conversation(&chain, body, NULL, "messages");
+    else
+        others_weight =
+            put_prompt(&chain, jvalue_get(body, api == API_EMBEDDINGS ? "input" : "prompt"));
+    return key_chain_end(&chain, others_weight);
+}
+
+void key_free(struct key *key)
+{
+    free(key->blocks);
+    *key = (struct key){0};
+}

@@ -1,0 +1,89 @@
+#include "proto/key_chain.h"
+
+#include <stdlib.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum { SMALL_BLOCK_BYTES = 64, BLOCKS_MIN = 32 };
+
+uint64_t key_hash(const void *data, size_t len, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(data, len, seed);
+}
+
+static void add_block(struct key_chain *chain, const char *bytes, size_t len)
+{
+    struct key *key = chain->key;
+    if (key->count == key->capacity) {
+        size_t capacity = MAX(4 * key->capacity, (size_t)BLOCKS_MIN);
+        struct key_block *blocks = realloc(key->blocks, capacity * sizeof *blocks);
+        if (!blocks) {
+            chain->failed = true;
+            return;
+        }
+        key->blocks = blocks;
+        key->capacity = capacity;
+    }
+    /* Hashed apart and then folded in: a seed would make XXH3 derive a secret for every block. */
+    uint64_t alone = XXH3_64bits(bytes, len);
+    chain->hash = XXH3_64bits_withSeed(&alone, sizeof alone, chain->hash);
+    key->blocks[key->count++] = (struct key_block){.hash = chain->hash,
+                                                   .end = (uint32_t)MIN(chain->weight, UINT32_MAX),
+                                                   .part = chain->part,
+                                                   .reply = chain->reply};
+    if (chain->block_bytes < KEY_BLOCK_BYTES)
+        chain->block_bytes = MIN(MAX(chain->weight, chain->block_bytes), (size_t)KEY_BLOCK_BYTES);
+}
+
+static void flush(struct key_chain *chain)
+{
+    if (chain->staged_bytes)
+        add_block(chain, chain->staged, chain->staged_bytes);
+    chain->staged_bytes = 0;
+}
+
+void key_chain_begin(struct key_chain *chain, struct key *key, uint64_t scope)
+{
+    *key = (struct key){.blocks = key->blocks, .capacity = key->capacity, .scope = scope};
+    *chain = (struct key_chain){
+        .key = key, .hash = scope, .part = KEY_PART_TOOLS, .block_bytes = KEY_BLOCK_BYTES};
+}
+
+void key_chain_begin_part(struct key_chain *chain, uint32_t part, bool reply)
+{
+    flush(chain);
+    chain->part = part;
+    chain->reply = reply;
+}
+
+void key_chain_start_small(struct key_chain *chain)
+{
+    chain->block_bytes = SMALL_BLOCK_BYTES;
+}
+
+void key_chain_put(struct key_chain *chain, struct str bytes)
+{
+    while (bytes.len) {
+        size_t taken = MIN(bytes.len, chain->block_bytes - chain->staged_bytes);
+        chain->weight += taken;
+        if (taken == chain->block_bytes) {
+            add_block(chain, bytes.data, taken);
+        } else {
+            memcpy(chain->staged + chain->staged_bytes, bytes.data, taken);
+            chain->staged_bytes += taken;
+            if (chain->staged_bytes == chain->block_bytes)
+                flush(chain);
+        }
+        bytes = str_skip(bytes, taken);
+    }
+}
+
+int key_chain_end(struct key_chain *chain, size_t unkeyed_weight)
+{
+    flush(chain);
+    chain->key->weight = (uint32_t)MIN(chain->weight + unkeyed_weight, UINT32_MAX);
+    if (chain->failed)
+        chain->key->count = 0;
+    return chain->failed ? -1 : 0;
+}

@@ -1,0 +1,25 @@
+/* Cuts a stream of bytes into a key's chained blocks. */
+#pragma once
+
+#include "proto/key.h"
+
+struct key_chain {
+    struct key *key;
+    uint64_t hash;
+    uint64_t weight; /* each byte adds one; the writer may add more */
+    uint32_t part;
+    bool reply, failed;
+    size_t block_bytes, staged_bytes;
+    char staged[KEY_BLOCK_BYTES];
+};
+
+uint64_t key_hash(const void *data, size_t len, uint64_t seed);
+
+void key_chain_begin(struct key_chain *chain, struct key *key, uint64_t scope);
+void key_chain_begin_part(struct key_chain *chain, uint32_t part, bool reply);
+/* Blocks of 64, 64 and 128 bytes come first: a bare prompt has no message edges, and one of a
+ * single KV page should still be found again when it has grown. */
+void key_chain_start_small(struct key_chain *chain);
+void key_chain_put(struct key_chain *chain, struct str bytes);
+/* Returns 0, or -1 with an empty key when memory ran out. */
+int key_chain_end(struct key_chain *chain, size_t unkeyed_weight);
