@@ -244,7 +244,10 @@ static void on_closed(struct wire *wire)
 
 void http_connection_accept(struct http_server *server)
 {
-    static const struct wire_events events = {on_data, on_drained, on_deadline, on_closed};
+    static const struct wire_events events = {.on_data = on_data,
+                                              .on_drained = on_drained,
+                                              .on_deadline = on_deadline,
+                                              .on_closed = on_closed};
     struct http_connection *connection = calloc(1, sizeof *connection);
     if (!connection)
         abort(); /* libuv would never offer another, and a deaf server is worse than a restart */

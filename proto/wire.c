@@ -224,6 +224,7 @@ static void end_attempt(struct wire *wire, int status)
 {
     if (!status) {
         begin(wire);
+        wire->events->on_connected(wire);
         if (wire_flush(wire) && wire->events->on_drained)
             wire->events->on_drained(wire);
     } else if (wire->dial->next) {

@@ -11,6 +11,7 @@
 struct wire;
 
 struct wire_events {
+    void (*on_connected)(struct wire *wire);             /* after wire_connect() only */
     void (*on_data)(struct wire *wire, struct str data); /* borrowed for the call */
     void (*on_drained)(struct wire *wire); /* optional: after a flush that returned false */
     void (*on_deadline)(struct wire *wire);

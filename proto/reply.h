@@ -1,0 +1,34 @@
+/* Watches an engine's reply go by, for its first token and its usage. It changes nothing, holds
+ * nothing back, and keeps at most REPLY_WINDOW_BYTES. No I/O. */
+#pragma once
+
+#include "common/jread.h"
+
+/* Usage comes at the end of an event or a body, so only that much of a long one is kept. */
+enum { REPLY_WINDOW_BYTES = 16 * 1024 };
+
+/* Each is -1 until the engine reports it. */
+struct reply_usage {
+    int64_t prompt_tokens; /* all of them, the cached included, whichever API */
+    int64_t cached_tokens, output_tokens;
+};
+
+struct reply {
+    bool streamed;    /* server-sent events */
+    bool first_token; /* output has begun; a role, a ping or `message_start` is not output */
+    bool finished;    /* the stream's closing event has come */
+    struct reply_usage usage;
+
+    struct buf window; /* the end of the unfinished line, or of the body */
+    bool clipped, in_event;
+    int64_t uncached_tokens, written_tokens; /* Anthropic's other two parts of the prompt */
+};
+
+void reply_init(struct reply *reply, bool streamed);
+/* Uses `reader` for the call only. */
+void reply_feed(struct reply *reply, struct jreader *reader, struct str data);
+/* At the body's end, or on failure. Frees the window. */
+void reply_end(struct reply *reply, struct jreader *reader);
+
+/* Whether an event of our own could be put here. */
+bool reply_between_events(const struct reply *reply);

@@ -1,0 +1,76 @@
+#include "proto/url.h"
+
+#include <curl/curl.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/buf.h"
+
+static char *part_of(CURLU *parsed, CURLUPart part, unsigned flags, const char *otherwise)
+{
+    char *text = NULL;
+    curl_url_get(parsed, part, &text, flags);
+    char *copy = strdup(text ? text : otherwise);
+    curl_free(text);
+    return copy;
+}
+
+static int take_parts(struct url *url, CURLU *parsed, const char *default_port)
+{
+    url->scheme = part_of(parsed, CURLUPART_SCHEME, 0, "");
+    url->user = part_of(parsed, CURLUPART_USER, CURLU_URLDECODE, "");
+    url->password = part_of(parsed, CURLUPART_PASSWORD, CURLU_URLDECODE, "");
+    url->host = part_of(parsed, CURLUPART_HOST, 0, "");
+    url->port = part_of(parsed, CURLUPART_PORT, 0, default_port);
+    url->path = part_of(parsed, CURLUPART_PATH, 0, "");
+    if (!url->scheme || !url->user || !url->password || !url->host || !url->port || !url->path)
+        return -1;
+    if (asprintf(&url->authority, "%s:%s", url->host, url->port) < 0) {
+        url->authority = NULL;
+        return -1;
+    }
+
+    size_t len = strlen(url->host);
+    if (url->host[0] == '[') {
+        memmove(url->host, url->host + 1, len - 2);
+        url->host[len - 2] = '\0';
+    }
+    for (len = strlen(url->path); len && url->path[len - 1] == '/';)
+        url->path[--len] = '\0';
+    return 0;
+}
+
+int url_parse(struct url *url, const char *text, const char *scheme, const char *default_port,
+              struct error *error)
+{
+    *url = (struct url){0};
+    struct buf whole = {0};
+    if (!strstr(text, "://"))
+        buf_printf(&whole, "%s://", scheme);
+    buf_put(&whole, str_from(text));
+
+    CURLU *parsed = curl_url();
+    CURLUcode code =
+        curl_url_set(parsed, CURLUPART_URL, buf_cstr(&whole), CURLU_NON_SUPPORT_SCHEME);
+    int result = 0;
+    if (code)
+        result = error_set(error, "not a URL: %s", curl_url_strerror(code));
+    else if (take_parts(url, parsed, default_port))
+        result = error_set(error, "out of memory");
+    else if (strcmp(url->scheme, scheme) != 0)
+        result = error_set(error, "the URL must start with %s://, not %s://", scheme, url->scheme);
+    curl_url_cleanup(parsed);
+    buf_free(&whole);
+    if (result)
+        url_free(url);
+    return result;
+}
+
+void url_free(struct url *url)
+{
+    char *parts[] = {url->scheme, url->user, url->password, url->host,
+                     url->port,   url->path, url->authority};
+    for (size_t i = 0; i < COUNT(parts); i++)
+        free(parts[i]);
+    *url = (struct url){0};
+}

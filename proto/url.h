@@ -1,0 +1,19 @@
+/* A server's URL, taken apart by libcurl. */
+#pragma once
+
+#include "common/error.h"
+
+/* Each part is owned, and never NULL once parsed. */
+struct url {
+    char *scheme, *user, *password;
+    char *host; /* without an IPv6 address's brackets */
+    char *port;
+    char *path;      /* without a trailing slash, so perhaps empty */
+    char *authority; /* HOST:PORT, as in a Host header */
+};
+
+/* The scheme must be `scheme`, which a bare HOST:PORT also gets. A message never quotes the URL,
+ * which may hold a password. */
+int url_parse(struct url *url, const char *text, const char *scheme, const char *default_port,
+              struct error *error);
+void url_free(struct url *url);
