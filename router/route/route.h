@@ -9,6 +9,7 @@
 #pragma once
 
 #include "proto/key.h"
+#include "router/route/ticket.h"
 
 enum route_policy { ROUTE_CACHE_AWARE, ROUTE_ROUND_ROBIN, ROUTE_LEAST_LOAD };
 /* The choices of `--policy`, ending in NULL. */
@@ -35,16 +36,17 @@ void route_free(struct route *route);
 
 /* Lives as long as the route. NULL when out of memory. */
 struct route_group *route_group_new(struct route *route);
-void route_group_set(struct route *route, struct route_group *group, uint32_t worker, bool member,
-                     int64_t now_us);
+void route_group_set(struct route *route, struct route_group *group, uint32_t worker, bool member);
 
 /* ---- Workers ---- */
 
 /* `identity` is the same on every router, and alone decides the worker's place on the ring. Returns
  * the lowest free number, or ROUTE_NO_WORKER. The worker starts down. */
 uint32_t route_worker_add(struct route *route, uint64_t identity);
+/* Takes it out of every group. Its number is free again once its last request has finished. */
+void route_worker_remove(struct route *route, uint32_t worker);
 /* One that is down gets nothing new, and keeps its index. */
-void route_worker_set_up(struct route *route, uint32_t worker, bool up, int64_t now_us);
+void route_worker_set_up(struct route *route, uint32_t worker, bool up);
 /* It has restarted, so its cache is cold. */
 void route_worker_forget(struct route *route, uint32_t worker);
 
@@ -60,7 +62,8 @@ void route_worker_report(struct route *route, uint32_t worker, const struct rout
 
 enum route_tier { ROUTE_TIER_NONE, ROUTE_TIER_HOST, ROUTE_TIER_DEVICE };
 
-/* While `exact`, the worker streams where its blocks are, and its eviction is not mirrored. */
+/* While `exact`, the worker streams where its blocks are, and its eviction is not mirrored. Setting
+ * it forgets the worker's blocks, so call it before each snapshot. */
 void route_worker_set_exact(struct route *route, uint32_t worker, bool exact);
 void route_worker_blocks(struct route *route, uint32_t worker, enum route_tier tier,
                          const uint64_t *hashes, size_t count);
@@ -88,9 +91,10 @@ void route_worker_view(struct route *route, uint32_t worker, int64_t now_us,
 /* The sum of the others' load on a worker; it stands until replaced. */
 void route_remote_load(struct route *route, uint32_t worker, const struct route_load *load,
                        int64_t now_us);
-/* Another router sent `worker` a prompt with these blocks. Only `hash` and `end` are read. */
+/* Another router sent `worker` a prompt with these blocks: all of them, or any number of the first.
+ * Only `hash` and `end` are read. */
 void route_remote_sent(struct route *route, uint32_t worker, const struct key_block *blocks,
-                       size_t count, int64_t now_us);
+                       size_t count);
 
 /* ---- Requests ---- */
 
@@ -109,6 +113,7 @@ struct route_request {
 
     /* The scheduler's own. Submitting a finished request again avoids the workers it has tried. */
     uint32_t tried[ROUTE_TRIES_MAX], tries;
+    struct ticket ticket;
 };
 
 enum route_decision {
@@ -129,6 +134,7 @@ struct route_request *route_next(struct route *route, int64_t now_us);
 int64_t route_wake_us(const struct route *route);
 size_t route_held(const struct route *route);
 
+/* Only the first call for a sent request counts. */
 void route_first_token(struct route *route, struct route_request *request, int64_t now_us);
 
 enum route_outcome {
@@ -142,6 +148,7 @@ struct route_result {
     int64_t prompt_tokens, cached_tokens, output_tokens; /* from the reply, or ROUTE_UNKNOWN */
 };
 
-/* Releases all that a sent or held request holds, and learns from the result. */
+/* Releases all that a sent or held request holds, and learns from the result. Does nothing to one
+ * that was refused or has finished. */
 void route_finish(struct route *route, struct route_request *request,
                   const struct route_result *result, int64_t now_us);

@@ -1,0 +1,308 @@
+/* Scores are in work: tokens at the start of a prompt, on a worker of the fleet's usual speed. */
+#include <math.h>
+
+#include "common/random.h"
+#include "router/route/state.h"
+
+enum {
+    /* Fleets up to this size are searched whole. */
+    CANDIDATES_MAX = 32,
+    /* In larger ones: the holders of the longest matches, the openings, and the next on the ring.
+     */
+    HOLDERS_MAX = 6,
+    RING_CANDIDATES = 6,
+};
+
+/* A recomputed prefix takes time from every request behind it, not only from its own. */
+#define OWN_COST_WEIGHT 6.0
+/* What a worker with all its KV memory in use counts as. Its decodes slow every step. */
+#define FULL_KV_WORK (4.0 * COST_CHUNK_TOKENS)
+/* Scores this close are as good as equal. */
+#define NEAR_WORK ((double)COST_CHUNK_TOKENS)
+
+struct candidate {
+    struct choice choice;
+    double score;
+};
+
+struct contest {
+    struct route *route;
+    const struct route_request *request;
+    int64_t now_us;
+    double tokens_per_weight;
+    struct hot_prefix hot;
+    uint32_t guess, known_blocks;
+    size_t count;
+    struct candidate candidates[CANDIDATES_MAX];
+};
+
+static bool was_tried(const struct route_request *request, uint32_t worker)
+{
+    for (uint32_t i = 0; i < request->tries; i++)
+        if (request->tried[i] == worker)
+            return true;
+    return false;
+}
+
+static bool is_booked(const struct route *route, const struct worker *worker)
+{
+    return worker->booked_in_round == route->rounds;
+}
+
+static bool is_open(const struct route *route, uint32_t number, int64_t now_us)
+{
+    const struct worker *worker = &route->workers[number];
+    return route->opens_at_us[number] <= now_us && !(is_booked(route, worker) && worker->reserved);
+}
+
+struct openings choice_openings(const struct route *route, const struct route_group *group,
+                                int64_t now_us)
+{
+    struct openings openings = {0};
+    uint32_t count = group->serving_count, position = count ? group->turn % count : 0;
+    for (uint32_t left = count; left && openings.count < COUNT(openings.workers); left--) {
+        if (is_open(route, group->serving[position], now_us))
+            openings.workers[openings.count++] = group->serving[position];
+        position = position + 1 < count ? position + 1 : 0;
+    }
+    return openings;
+}
+
+void choice_book(struct route *route, const struct choice *choice, int64_t now_us)
+{
+    struct worker *worker = &route->workers[choice->worker];
+    if (!is_booked(route, worker))
+        worker->booked_work = 0;
+    worker->booked_in_round = route->rounds;
+    worker->booked_work += cost_work(&route->cost, choice->prefill);
+    /* It waits for memory, which smaller requests behind it would otherwise keep taking. */
+    worker->reserved = route->opens_at_us[choice->worker] <= now_us;
+}
+
+/* ---- One worker's price ---- */
+
+static double tokens_through(const struct contest *contest, uint32_t blocks)
+{
+    return blocks ? contest->request->key->blocks[blocks - 1].end * contest->tokens_per_weight : 0;
+}
+
+/* A reply that directly follows a prompt which the worker has served was most likely written there,
+ * and so is cached although it was never sent. */
+static uint32_t through_reply(const struct key *key, uint32_t matched)
+{
+    if (!matched || key->blocks[matched - 1].reply)
+        return matched;
+    while (matched < key->count && key->blocks[matched].reply)
+        matched++;
+    return matched;
+}
+
+static struct choice price(struct contest *contest, uint32_t worker)
+{
+    const struct key *key = contest->request->key;
+    struct index_match match = index_match(contest->route->index, worker, key, contest->guess);
+    contest->guess = match.blocks;
+    contest->known_blocks = MAX(contest->known_blocks, match.blocks);
+
+    /* After a hot prefix, the reply could have been written anywhere. */
+    bool own = match.blocks > contest->hot.blocks;
+    struct choice choice = {
+        .worker = worker,
+        .matched_blocks = match.blocks,
+        .prompt_tokens = key->weight * contest->tokens_per_weight,
+        .cached_tokens =
+            tokens_through(contest, own ? through_reply(key, match.blocks) : match.blocks),
+        .host_tokens =
+            tokens_through(contest, match.host_to) - tokens_through(contest, match.host_from),
+        .may_leave = true,
+    };
+    choice.prefill =
+        prefill_with_host(choice.cached_tokens, choice.host_tokens, choice.prompt_tokens);
+    return choice;
+}
+
+static double score(const struct contest *contest, const struct choice *choice, bool has_room)
+{
+    struct route *route = contest->route;
+    struct worker *worker = &route->workers[choice->worker];
+    double ahead = worker_backlog_us(worker, contest->now_us) / worker->cost->us[COST_TOKEN];
+    if (is_booked(route, worker))
+        ahead += worker->booked_work;
+
+    /* Copying a hot prefix is an investment, which all its continuations share. */
+    double own = cost_work(&route->cost, choice->prefill), investment = 0;
+    if (choice->matched_blocks < contest->hot.blocks) {
+        double hot_tokens = tokens_through(contest, contest->hot.blocks);
+        double copy = cost_work(&route->cost, prefill_between(choice->cached_tokens, hot_tokens));
+        own -= copy;
+        investment = copy / contest->hot.continuations;
+    }
+    double slowness = worker_slowness(worker, &route->cost, contest->request->group->serving_count);
+    return slowness * (ahead + own) + (OWN_COST_WEIGHT - 1) * own + investment +
+           FULL_KV_WORK * (worker_kv_share(worker, 0) + !has_room);
+}
+
+static void enter(struct contest *contest, uint32_t number)
+{
+    struct route *route = contest->route;
+    struct worker *worker = &route->workers[number];
+    if (worker->seen_in_choice == route->choices || !worker->up ||
+        !contest->request->group->members[number] || was_tried(contest->request, number))
+        return;
+    worker->seen_in_choice = route->choices;
+
+    struct candidate *candidate = &contest->candidates[contest->count++];
+    candidate->choice = price(contest, number);
+    bool has_room = worker_has_room(worker, candidate->choice.prompt_tokens);
+    candidate->choice.may_leave = has_room && is_open(route, number, contest->now_us);
+    candidate->score = score(contest, &candidate->choice, has_room);
+}
+
+/* ---- The best of them ---- */
+
+/* Conversations are placed by their first block that is not common to many. */
+static uint64_t ring_key(const struct contest *contest)
+{
+    const struct key *key = contest->request->key;
+    uint64_t turn = contest->request->group->turn;
+    return contest->hot.blocks < key->count ? key->blocks[contest->hot.blocks].hash
+                                            : random_next(&turn);
+}
+
+static void enter_candidates(struct contest *contest, const struct openings *openings)
+{
+    const struct route_group *group = contest->request->group;
+    if (group->serving_count <= CANDIDATES_MAX) {
+        for (uint32_t i = 0; i < group->serving_count; i++)
+            enter(contest, group->serving[i]);
+        return;
+    }
+    size_t position = ring_find(&group->ring, ring_key(contest));
+    while (contest->count < RING_CANDIDATES)
+        enter(contest, ring_step(&group->ring, &position));
+    for (size_t i = 0; i < openings->count; i++)
+        enter(contest, openings->workers[i]);
+    uint32_t holders[HOLDERS_MAX];
+    size_t count =
+        index_holders(contest->route->index, contest->request->key, holders, HOLDERS_MAX);
+    for (size_t i = 0; i < count; i++)
+        enter(contest, holders[i]);
+}
+
+static double conversations_on(const struct route *route, uint32_t number)
+{
+    const struct worker *worker = &route->workers[number];
+    return worker->new_conversations + worker->remote.new_conversations;
+}
+
+/* The first of `near` on the ring that is within the bound, or else the one with the fewest. */
+static const struct candidate *place_new(const struct contest *contest,
+                                         const struct candidate **near, size_t count)
+{
+    const struct route_group *group = contest->request->group;
+    const struct candidate *fewest = near[0];
+    size_t admitted = 0;
+    for (size_t i = 0; i < count; i++) {
+        double load = conversations_on(contest->route, near[i]->choice.worker);
+        if (load < conversations_on(contest->route, fewest->choice.worker))
+            fewest = near[i];
+        if (ring_admits(load, group->new_conversations, group->serving_count))
+            near[admitted++] = near[i];
+    }
+    if (admitted < 2)
+        return admitted ? near[0] : fewest;
+
+    size_t position = ring_find(&group->ring, ring_key(contest));
+    for (size_t step = 0; step < 4 * CANDIDATES_MAX; step++) {
+        uint32_t worker = ring_step(&group->ring, &position);
+        for (size_t i = 0; i < admitted; i++)
+            if (near[i]->choice.worker == worker)
+                return near[i];
+    }
+    return near[0];
+}
+
+/* However little its cache saves, a conversation stays where it is while that costs next to
+ * nothing. */
+static const struct candidate *place_returning(const struct candidate **near, size_t count)
+{
+    const struct candidate *home = near[0];
+    for (size_t i = 1; i < count; i++) {
+        uint32_t blocks = near[i]->choice.matched_blocks, most = home->choice.matched_blocks;
+        if (blocks > most || (blocks == most && near[i]->score < home->score))
+            home = near[i];
+    }
+    return home;
+}
+
+/* Those as good as the best; only the ones that take it now, if any does. */
+static size_t find_near(const struct contest *contest, const struct candidate **near)
+{
+    double best = INFINITY;
+    for (size_t i = 0; i < contest->count; i++)
+        best = MIN(best, contest->candidates[i].score);
+    size_t count = 0;
+    for (size_t i = 0; i < contest->count; i++) {
+        const struct candidate *candidate = &contest->candidates[i];
+        if (candidate->score > best + NEAR_WORK)
+            continue;
+        if (count && candidate->choice.may_leave && !near[0]->choice.may_leave)
+            count = 0;
+        if (!count || candidate->choice.may_leave == near[0]->choice.may_leave)
+            near[count++] = candidate;
+    }
+    return count;
+}
+
+static struct choice choose_by_cache(struct contest *contest, const struct openings *openings)
+{
+    const struct route_group *group = contest->request->group;
+    contest->hot = hot_find(&group->hot, contest->request->key, group->serving_count);
+    contest->route->choices++;
+    enter_candidates(contest, openings);
+
+    const struct candidate *near[CANDIDATES_MAX];
+    size_t count = find_near(contest, near);
+    if (!count)
+        return (struct choice){.worker = ROUTE_NO_WORKER};
+    bool is_new = contest->known_blocks <= contest->hot.blocks;
+    struct choice choice =
+        (is_new ? place_new(contest, near, count) : place_returning(near, count))->choice;
+    choice.is_new = is_new;
+    choice.known_blocks = contest->known_blocks;
+    return choice;
+}
+
+/* The next in turn, or with `by_load` the next of those with the fewest in flight. */
+static struct choice choose_in_turn(struct contest *contest, bool by_load)
+{
+    const struct route_group *group = contest->request->group;
+    uint32_t best = ROUTE_NO_WORKER;
+    uint64_t least = UINT64_MAX;
+    for (uint32_t step = 0; step < group->serving_count && least; step++) {
+        uint32_t number = group->serving[(group->turn + step) % group->serving_count];
+        const struct worker *worker = &contest->route->workers[number];
+        uint64_t load = by_load ? (uint64_t)worker->in_flight + worker->remote.in_flight : 0;
+        if (load < least && !was_tried(contest->request, number)) {
+            least = load;
+            best = number;
+        }
+    }
+    return best == ROUTE_NO_WORKER ? (struct choice){.worker = best} : price(contest, best);
+}
+
+struct choice choose(struct route *route, const struct route_request *request,
+                     const struct openings *openings, int64_t now_us)
+{
+    if (!request->group->serving_count || request->tries == ROUTE_TRIES_MAX)
+        return (struct choice){.worker = ROUTE_NO_WORKER};
+    struct contest contest = {
+        .route = route,
+        .request = request,
+        .now_us = now_us,
+        .tokens_per_weight = group_tokens_per_weight(request->group, request->key),
+    };
+    if (route->config.policy == ROUTE_CACHE_AWARE && request->prefills)
+        return choose_by_cache(&contest, openings);
+    return choose_in_turn(&contest, route->config.policy != ROUTE_ROUND_ROBIN);
+}

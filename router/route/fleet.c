@@ -1,0 +1,229 @@
+#include <assert.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "router/route/state.h"
+
+static_assert((int)ROUTE_WORKERS_MAX <= (int)INDEX_WORKERS_MAX, "the index must name every worker");
+
+/* Counts of new conversations are halved when the workers have this many each. */
+enum { CONVERSATIONS_REMEMBERED = 64 };
+
+const char *const route_policy_names[] = {"cache-aware", "round-robin", "least-load", NULL};
+
+struct route *route_new(const struct route_config *config)
+{
+    struct route *route = calloc(1, sizeof *route);
+    if (!route)
+        return NULL;
+    route->config = *config;
+    cost_init(&route->cost);
+    list_init(&route->groups);
+    list_init(&route->released);
+    route->index = index_new(config->index_bytes);
+    if (!route->index) {
+        free(route);
+        return NULL;
+    }
+    return route;
+}
+
+void route_free(struct route *route)
+{
+    if (!route)
+        return;
+    LIST_EACH (link, &route->groups) {
+        struct route_group *group = CONTAINER_OF(link, struct route_group, link);
+        ring_free(&group->ring);
+        held_free(&group->held);
+        free(group);
+    }
+    index_free(route->index);
+    free(route);
+}
+
+/* ---- Groups ---- */
+
+struct route_group *route_group_new(struct route *route)
+{
+    struct route_group *group = calloc(1, sizeof *group);
+    if (!group)
+        return NULL;
+    group->measured_weight = KEY_BLOCK_BYTES;
+    group->measured_tokens = group->measured_weight / KEY_TOKEN_WEIGHT;
+    list_append(&route->groups, &group->link);
+    return group;
+}
+
+/* Brings the group's total up to date, and returns the part that this router sent. */
+static double recount_conversations(struct route *route, struct route_group *group)
+{
+    double own = 0, remote = 0;
+    for (uint32_t i = 0; i < group->serving_count; i++) {
+        own += route->workers[group->serving[i]].new_conversations;
+        remote += route->workers[group->serving[i]].remote.new_conversations;
+    }
+    group->new_conversations = own + remote;
+    group->conversations_since_count = 0;
+    return own;
+}
+
+void fleet_count_conversation(struct route *route, struct route_group *group, uint32_t worker)
+{
+    route->workers[worker].new_conversations++;
+    group->new_conversations++;
+    /* A large fleet is counted less often, so that each conversation pays for a few workers. */
+    if (++group->conversations_since_count * 4 < group->serving_count)
+        return;
+    if (recount_conversations(route, group) < CONVERSATIONS_REMEMBERED * group->serving_count)
+        return;
+    for (uint32_t i = 0; i < group->serving_count; i++)
+        route->workers[group->serving[i]].new_conversations /= 2;
+    recount_conversations(route, group);
+}
+
+static void start_serving(struct route *route, struct route_group *group, uint32_t number)
+{
+    struct worker *worker = &route->workers[number];
+    if (ring_add(&group->ring, number, worker->identity)) {
+        log_error("out of memory: a worker is left out of its group");
+        return;
+    }
+    /* A newcomer is owed its share from now on, not all that it has missed. */
+    double mean = recount_conversations(route, group) / MAX(group->serving_count, 1);
+    worker->new_conversations = MAX(worker->new_conversations, mean);
+    group->serving[group->serving_count++] = number;
+}
+
+static void update_serving(struct route *route, struct route_group *group, uint32_t number)
+{
+    uint32_t position = 0;
+    while (position < group->serving_count && group->serving[position] != number)
+        position++;
+    bool serves = group->members[number] && route->workers[number].up;
+    if (serves == (position < group->serving_count))
+        return;
+    if (serves) {
+        start_serving(route, group, number);
+    } else {
+        ring_remove(&group->ring, number);
+        group->serving[position] = group->serving[--group->serving_count];
+    }
+    recount_conversations(route, group);
+    fleet_refresh(route, number);
+}
+
+void route_group_set(struct route *route, struct route_group *group, uint32_t worker, bool member)
+{
+    group->members[worker] = member;
+    update_serving(route, group, worker);
+}
+
+/* ---- Workers ---- */
+
+uint32_t route_worker_add(struct route *route, uint64_t identity)
+{
+    for (uint32_t number = 0; number < ROUTE_WORKERS_MAX; number++) {
+        struct worker *worker = &route->workers[number];
+        if (worker->added || worker->in_flight)
+            continue;
+        worker_init(worker, identity, &route->cost);
+        route_worker_set_exact(route, number, false);
+        route_worker_forget(route, number);
+        return number;
+    }
+    return ROUTE_NO_WORKER;
+}
+
+void route_worker_remove(struct route *route, uint32_t worker)
+{
+    LIST_EACH (link, &route->groups)
+        route_group_set(route, CONTAINER_OF(link, struct route_group, link), worker, false);
+    route_worker_forget(route, worker);
+    route->workers[worker].added = false;
+}
+
+void route_worker_set_up(struct route *route, uint32_t worker, bool up)
+{
+    if (route->workers[worker].up == up)
+        return;
+    route->workers[worker].up = up;
+    LIST_EACH (link, &route->groups)
+        update_serving(route, CONTAINER_OF(link, struct route_group, link), worker);
+}
+
+static void tell_index_capacity(struct route *route, uint32_t number)
+{
+    const struct worker *worker = &route->workers[number];
+    const struct route_report *report = &worker->report;
+    if (report->kv_capacity_tokens > 0)
+        index_set_capacity(
+            route->index, number, (double)report->kv_capacity_tokens / worker->tokens_per_weight,
+            (double)MAX(report->host_capacity_tokens, 0) / worker->tokens_per_weight);
+}
+
+void route_worker_forget(struct route *route, uint32_t worker)
+{
+    route->workers[worker].incarnation++;
+    index_reset(route->index, worker);
+    tell_index_capacity(route, worker);
+}
+
+void route_worker_report(struct route *route, uint32_t worker, const struct route_report *report,
+                         int64_t now_us)
+{
+    worker_report(&route->workers[worker], report, now_us);
+    tell_index_capacity(route, worker);
+    fleet_refresh(route, worker);
+}
+
+void route_worker_set_exact(struct route *route, uint32_t worker, bool exact)
+{
+    if (exact)
+        route_worker_forget(route, worker);
+    index_set_exact(route->index, worker, exact);
+}
+
+void route_worker_blocks(struct route *route, uint32_t worker, enum route_tier tier,
+                         const uint64_t *hashes, size_t count)
+{
+    static const enum index_place places[] = {
+        [ROUTE_TIER_NONE] = INDEX_NOWHERE,
+        [ROUTE_TIER_HOST] = INDEX_HOST,
+        [ROUTE_TIER_DEVICE] = INDEX_DEVICE,
+    };
+    for (size_t i = 0; i < count; i++)
+        index_place(route->index, worker, hashes[i], places[tier]);
+}
+
+void route_worker_view(struct route *route, uint32_t number, int64_t now_us,
+                       struct route_worker_view *view)
+{
+    struct worker *worker = &route->workers[number];
+    backlog_advance(&worker->backlog, worker->cost, now_us);
+    *view = (struct route_worker_view){
+        .load = {worker->in_flight, (int64_t)backlog_us(&worker->backlog, worker->cost, now_us),
+                 worker->active_tokens, worker->new_conversations},
+        .remote = worker->remote,
+        .report = worker->report,
+        .indexed_tokens =
+            (int64_t)((double)index_weight(route->index, number) * worker->tokens_per_weight),
+        .queues = worker->gate.queues,
+    };
+}
+
+/* ---- Other routers ---- */
+
+void route_remote_load(struct route *route, uint32_t worker, const struct route_load *load,
+                       int64_t now_us)
+{
+    route->workers[worker].remote = *load;
+    route->workers[worker].remote_at_us = now_us;
+    fleet_refresh(route, worker);
+}
+
+void route_remote_sent(struct route *route, uint32_t worker, const struct key_block *blocks,
+                       size_t count)
+{
+    index_write(route->index, worker, blocks, count, 0);
+}

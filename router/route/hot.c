@@ -1,0 +1,65 @@
+#include "router/route/hot.h"
+
+enum {
+    WINDOW_REQUESTS = 512, /* then all counts are halved */
+    CONTINUATIONS_MIN = 4,
+    /* The window is too short to measure a smaller share than one in this many. */
+    SHARE_DIVISOR_MAX = 32,
+};
+
+static bool starts_with(const struct key *key, const struct hot_prefix *prefix)
+{
+    return prefix->blocks && prefix->blocks <= key->count &&
+           key->blocks[prefix->blocks - 1].hash == prefix->hash;
+}
+
+/* The least branched, taking turns among equals so that a new entry has time to branch again. */
+static struct hot_prefix *victim(struct hot *hot)
+{
+    uint32_t least = hot->next_victim;
+    for (uint32_t step = 1; step < HOT_TRACKED; step++) {
+        uint32_t i = (hot->next_victim + step) % HOT_TRACKED;
+        if (hot->prefixes[i].continuations < hot->prefixes[least].continuations)
+            least = i;
+    }
+    hot->next_victim = (least + 1) % HOT_TRACKED;
+    return &hot->prefixes[least];
+}
+
+void hot_observe(struct hot *hot, const struct key *key, uint32_t matched)
+{
+    bool branches = matched && matched < key->count, tracked = false;
+    for (struct hot_prefix *prefix = hot->prefixes; prefix < hot->prefixes + HOT_TRACKED;
+         prefix++) {
+        if (!starts_with(key, prefix))
+            continue;
+        prefix->uses++;
+        if (branches && prefix->blocks == matched) {
+            prefix->continuations++;
+            tracked = true;
+        }
+    }
+    if (branches && !tracked)
+        *victim(hot) = (struct hot_prefix){key->blocks[matched - 1].hash, matched, 1, 1};
+
+    if (++hot->requests < WINDOW_REQUESTS)
+        return;
+    hot->requests /= 2;
+    for (size_t i = 0; i < HOT_TRACKED; i++) {
+        hot->prefixes[i].uses /= 2;
+        hot->prefixes[i].continuations /= 2;
+    }
+}
+
+struct hot_prefix hot_find(const struct hot *hot, const struct key *key, size_t workers)
+{
+    float uses_min = (float)hot->requests / (float)MIN(workers, SHARE_DIVISOR_MAX);
+    struct hot_prefix longest = {0};
+    for (size_t i = 0; i < HOT_TRACKED; i++) {
+        const struct hot_prefix *prefix = &hot->prefixes[i];
+        if (prefix->continuations >= CONTINUATIONS_MIN && prefix->uses > uses_min &&
+            prefix->blocks > longest.blocks && starts_with(key, prefix))
+            longest = *prefix;
+    }
+    return longest;
+}

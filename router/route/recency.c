@@ -1,0 +1,111 @@
+#include "router/route/recency.h"
+
+#include <string.h>
+
+enum { EPOCHS_PER_CACHE = 64 };
+
+/* About two million tokens. Too large a guess is corrected by the first misses, whereas too small a
+ * one sends requests elsewhere and so hides the hits that would correct it. */
+#define CAPACITY_GUESS 8e6
+
+static size_t slot(const struct horizon *horizon, uint32_t age)
+{
+    return (horizon->epoch - MIN(age, RECENCY_EPOCHS - 1)) % RECENCY_EPOCHS;
+}
+
+/* An epoch counts as inside a tier when its middle is. The current one always is. */
+static void place_horizon(struct recency *recency, struct horizon *horizon)
+{
+    double device_capacity = recency->capacity * recency->device_share;
+    uint32_t ages = MIN(horizon->known_age, RECENCY_EPOCHS), age = 1, device_age = 1;
+    int64_t newer = recency->weights[slot(horizon, 0)];
+    for (; age < ages; age++) {
+        int64_t weight = recency->weights[slot(horizon, age)];
+        double middle = (double)newer + (double)weight / 2;
+        if (middle > recency->capacity)
+            break;
+        if (middle <= device_capacity)
+            device_age = age + 1;
+        newer += weight;
+    }
+    recency->cached = newer;
+    horizon->device_age = device_age == ages ? horizon->known_age : device_age;
+    horizon->cached_age = age == ages ? horizon->known_age : age;
+}
+
+void recency_reset(struct recency *recency, struct horizon *horizon)
+{
+    memset(recency, 0, sizeof *recency);
+    recency->capacity = CAPACITY_GUESS;
+    recency->device_share = 1;
+    horizon->epoch++;
+    horizon->known_age = 1;
+    place_horizon(recency, horizon);
+}
+
+void recency_set_capacity(struct recency *recency, struct horizon *horizon, double device_weight,
+                          double host_weight)
+{
+    double reported = device_weight + host_weight;
+    /* What replies have taught about the last figure holds for this one too. */
+    double trust = recency->reported > 0 ? recency->capacity / recency->reported : 1;
+    recency->capacity = reported * trust;
+    recency->reported = reported;
+    recency->device_share = device_weight / reported;
+    place_horizon(recency, horizon);
+}
+
+void recency_take(struct recency *recency, const struct horizon *horizon, uint32_t age,
+                  int64_t weight)
+{
+    int64_t *held = &recency->weights[slot(horizon, age)];
+    *held = MAX(*held - weight, 0);
+    /* A prefix in constant use does not make the rest older. */
+    if (age < 2)
+        recency->arrived -= weight;
+}
+
+void recency_add(struct recency *recency, const struct horizon *horizon, int64_t weight)
+{
+    recency->weights[slot(horizon, 0)] += weight;
+    recency->arrived += weight;
+}
+
+void recency_settle(struct recency *recency, struct horizon *horizon)
+{
+    if (recency->arrived * EPOCHS_PER_CACHE > recency->cached) {
+        int64_t *oldest = &recency->weights[slot(horizon, RECENCY_EPOCHS - 1)];
+        recency->weights[slot(horizon, RECENCY_EPOCHS - 2)] += *oldest;
+        *oldest = 0;
+        recency->arrived = 0;
+        horizon->epoch++;
+        horizon->known_age = MIN(horizon->known_age + 1, RECENCY_AGE_MAX);
+    }
+    place_horizon(recency, horizon);
+}
+
+int64_t recency_depth(const struct recency *recency, const struct horizon *horizon, uint32_t age)
+{
+    int64_t depth = 0;
+    for (uint32_t newer = 0; newer < MIN(age, RECENCY_EPOCHS); newer++)
+        depth += recency->weights[slot(horizon, newer)];
+    return depth;
+}
+
+void recency_correct(struct recency *recency, struct horizon *horizon, int64_t depth, bool hit)
+{
+    double seen = (double)depth;
+    if (hit) {
+        recency->proven_depth = MAX(recency->proven_depth, seen);
+        /* Creep back towards the engine's figure, or past the deepest hit if it gives none. */
+        double ceiling = recency->reported > 0 ? MAX(recency->reported, seen) : seen * 1.25;
+        if (ceiling > recency->capacity)
+            recency->capacity += (ceiling - recency->capacity) / 8;
+    } else if (seen < recency->proven_depth) {
+        /* Older blocks have survived, so this one had another cause, unless it keeps happening. */
+        recency->proven_depth *= 0.75;
+    } else if (seen < recency->capacity) {
+        recency->capacity = MIN((recency->capacity + seen) / 2, 2 * seen);
+    }
+    place_horizon(recency, horizon);
+}

@@ -1,0 +1,145 @@
+#include <math.h>
+
+#include "router/route/state.h"
+
+enum {
+    /* Until the fleet has this many samples, none waits for the true counts at its reply's end. */
+    EARLY_SAMPLES = 16,
+    RATIO_MEMORY_REPLIES = 256,
+};
+
+/* A reply outside these was not costed as text, or is wrong. */
+#define TOKENS_PER_WEIGHT_MIN (1.0 / 64)
+#define TOKENS_PER_WEIGHT_MAX 4.0
+
+void request_send(struct route *route, struct route_request *request, const struct choice *choice,
+                  int64_t now_us)
+{
+    struct route_group *group = request->group;
+    struct worker *worker = &route->workers[choice->worker];
+    struct ticket *ticket = &request->ticket;
+    const struct key *key = request->key;
+
+    request->worker = request->tried[request->tries++] = choice->worker;
+    request->prompt_tokens = llround(choice->prompt_tokens);
+    request->cached_tokens = llround(choice->cached_tokens);
+    ticket->item.prefill = choice->prefill;
+    ticket->matched_blocks = choice->matched_blocks;
+    ticket->host_tokens = choice->host_tokens;
+    ticket->incarnation = worker->incarnation;
+    group->turn++;
+    worker_send(worker, request, now_us);
+    fleet_refresh(route, choice->worker);
+    if (!request->prefills)
+        return;
+
+    /* Written now, so that the rest of a burst on a new prefix finds it. */
+    worker->tokens_per_weight = group_tokens_per_weight(group, key);
+    ticket->question = index_ask(route->index, choice->worker, key);
+    index_write(route->index, choice->worker, key->blocks, key->count, 0);
+    hot_observe(&group->hot, key, choice->known_blocks);
+    if (choice->is_new)
+        fleet_count_conversation(route, group, choice->worker);
+}
+
+void route_first_token(struct route *route, struct route_request *request, int64_t now_us)
+{
+    if (request->ticket.state != TICKET_SENT || !request->streams)
+        return;
+    struct worker *worker = &route->workers[request->worker];
+    worker_first_token(worker, request, now_us);
+    if (request->prefills && route->cost.samples < EARLY_SAMPLES)
+        cost_learn(&route->cost, &request->ticket.sample);
+    fleet_refresh(route, request->worker);
+}
+
+static void learn_ratio(struct route_group *group, const struct key *key, double prompt_tokens)
+{
+    if (key->token_ids || prompt_tokens < key->weight * TOKENS_PER_WEIGHT_MIN ||
+        prompt_tokens > key->weight * TOKENS_PER_WEIGHT_MAX)
+        return;
+    double kept = 1 - 1.0 / RATIO_MEMORY_REPLIES;
+    group->measured_tokens = kept * group->measured_tokens + prompt_tokens;
+    group->measured_weight = kept * group->measured_weight + key->weight;
+}
+
+static void learn_cost(struct route *route, const struct route_request *request,
+                       const struct route_result *result, int64_t now_us)
+{
+    const struct ticket *ticket = &request->ticket;
+    struct cost_sample sample = ticket->sample;
+    if (ticket->state != TICKET_ANSWERING)
+        sample = (struct cost_sample){
+            .prefill = ticket->item.prefill,
+            .delayed = true,
+            .output_tokens = (double)MIN(MAX(result->output_tokens, 0), UINT32_MAX),
+            .elapsed_us = (double)(now_us - ticket->sent_us) - ticket->backlog_us,
+        };
+    /* In the prediction's tokens, since those are what the model will be asked about. */
+    if (result->prompt_tokens > 0 && result->cached_tokens >= 0) {
+        double prompt = (double)request->prompt_tokens;
+        double cached =
+            prompt * MIN((double)result->cached_tokens / (double)result->prompt_tokens, 1);
+        sample.prefill = prefill_with_host(cached, MIN(ticket->host_tokens, cached), prompt);
+    }
+    worker_learn(&route->workers[request->worker], &route->cost, &sample);
+}
+
+static void update_index(struct route *route, const struct route_request *request,
+                         const struct route_result *result)
+{
+    const struct ticket *ticket = &request->ticket;
+    const struct worker *worker = &route->workers[request->worker];
+    const struct key *key = request->key;
+    if (ticket->incarnation != worker->incarnation)
+        return;
+    if (result->outcome == ROUTE_REFUSED ||
+        (result->outcome == ROUTE_CANCELLED && ticket->item.pending)) {
+        index_retract(route->index, request->worker, key, ticket->matched_blocks);
+        return;
+    }
+    if (result->outcome == ROUTE_SERVED && result->prompt_tokens > 0 && result->cached_tokens >= 0)
+        index_answer(route->index, request->worker, &ticket->question,
+                     (double)result->cached_tokens / (double)result->prompt_tokens * key->weight);
+    /* An engine ages a prompt from when it lets go of it, and keeps the output too. */
+    double output_tokens = (double)MIN(MAX(result->output_tokens, 0), UINT32_MAX);
+    index_write(route->index, request->worker, key->blocks, key->count,
+                (int64_t)(output_tokens / worker->tokens_per_weight));
+}
+
+static void finish_sent(struct route *route, struct route_request *request,
+                        const struct route_result *result, int64_t now_us)
+{
+    if (request->prefills)
+        update_index(route, request, result);
+    if (request->prefills && result->outcome == ROUTE_SERVED) {
+        learn_cost(route, request, result, now_us);
+        if (result->prompt_tokens > 0)
+            learn_ratio(request->group, request->key, (double)result->prompt_tokens);
+    }
+    worker_release(&route->workers[request->worker], request, now_us);
+    fleet_refresh(route, request->worker);
+}
+
+void route_finish(struct route *route, struct route_request *request,
+                  const struct route_result *result, int64_t now_us)
+{
+    struct ticket *ticket = &request->ticket;
+    switch (ticket->state) {
+    case TICKET_NONE:
+        return;
+    case TICKET_HELD:
+        held_take(&request->group->held, ticket->held_position);
+        route->held_count--;
+        route->changed = true;
+        break;
+    case TICKET_SENT:
+    case TICKET_ANSWERING:
+        finish_sent(route, request, result, now_us);
+        break;
+    case TICKET_STRANDED:
+        break;
+    }
+    list_remove(&ticket->released);
+    ticket->state = TICKET_NONE;
+}

@@ -1,0 +1,182 @@
+#include "router/route/worker.h"
+
+enum {
+    OWN_SAMPLES_MIN = 8,
+    /* Reports have stopped if this many first tokens came without one. */
+    SILENT_ANSWERS = 64,
+    /* A worker that has lost its traffic for being slow is tried again after this many rounds. */
+    SLOWNESS_ROUNDS = 64,
+};
+
+/* For weighing one worker's load against another's when the engine does not give its own. */
+#define KV_CAPACITY_GUESS_TOKENS 400e3
+/* Smaller differences in speed are taken for noise. */
+#define SLOWNESS_MIN 1.5
+
+void worker_init(struct worker *worker, uint64_t identity, const struct cost *fleet_cost)
+{
+    *worker = (struct worker){
+        .added = true,
+        .identity = identity,
+        .report = {ROUTE_UNKNOWN, ROUTE_UNKNOWN, ROUTE_UNKNOWN, ROUTE_UNKNOWN, ROUTE_UNKNOWN},
+        .cost = fleet_cost,
+        .slowness = 1,
+        .tokens_per_weight = 1.0 / KEY_TOKEN_WEIGHT,
+    };
+    backlog_init(&worker->backlog);
+    cost_init(&worker->own_cost);
+}
+
+static bool reports_queue(const struct worker *worker)
+{
+    return worker->report.waiting >= 0 && worker->answers_since_report < SILENT_ANSWERS;
+}
+
+static double remote_backlog_us(const struct worker *worker, int64_t now_us)
+{
+    return (double)MAX(worker->remote.backlog_us - (now_us - worker->remote_at_us), 0);
+}
+
+double worker_backlog_us(struct worker *worker, int64_t now_us)
+{
+    backlog_advance(&worker->backlog, worker->cost, now_us);
+    return backlog_us(&worker->backlog, worker->cost, now_us) + remote_backlog_us(worker, now_us);
+}
+
+/* When the oldest prefill's silence stops looking like computing. */
+static int64_t overdue_at_us(const struct worker *worker)
+{
+    const struct backlog_item *oldest = backlog_oldest(&worker->backlog);
+    if (!oldest || !oldest->streams)
+        return INT64_MAX;
+    const struct cost *cost = worker->cost;
+    double expected_us =
+        cost->us[COST_DELAY] + cost_us(cost, oldest->prefill) + cost_chunk_us(cost);
+    return worker->backlog.started_us + (int64_t)(2 * expected_us);
+}
+
+int64_t worker_opens_at_us(const struct worker *worker)
+{
+    if (!worker->cost->samples || gate_lets_through(&worker->gate, worker->backlog.count))
+        return INT64_MIN;
+    double level_us = cost_chunk_us(worker->cost);
+    int64_t at_us = backlog_falls_at_us(&worker->backlog, worker->cost, level_us);
+    /* With no queue to confirm it, a hold ends when the model has plainly failed. */
+    if (worker->report.waiting < 0)
+        at_us = MIN(at_us, overdue_at_us(worker));
+    if ((double)worker->remote.backlog_us > level_us)
+        at_us = MAX(at_us, worker->remote_at_us + worker->remote.backlog_us - (int64_t)level_us);
+    return at_us;
+}
+
+double worker_kv_share(const struct worker *worker, double tokens)
+{
+    const struct route_report *report = &worker->report;
+    double pinned = (double)(worker->active_tokens + worker->remote.active_tokens);
+    if (report->kv_capacity_tokens <= 0)
+        return (pinned + tokens) / KV_CAPACITY_GUESS_TOKENS;
+    return (pinned + tokens) / (double)report->kv_capacity_tokens;
+}
+
+bool worker_has_room(const struct worker *worker, double tokens)
+{
+    const struct route_report *report = &worker->report;
+    if (!worker->gate.queues || !worker->in_flight || report->kv_capacity_tokens <= 0 ||
+        report->kv_usage <= 0)
+        return true;
+    /* Both overstate: ours counts a shared prefix for each user, and the engine's is a little old.
+     */
+    double added = (double)worker->tokens_since_report + tokens;
+    return worker_kv_share(worker, tokens) <= 1 ||
+           report->kv_usage + added / (double)report->kv_capacity_tokens <= 1;
+}
+
+void worker_report(struct worker *worker, const struct route_report *report, int64_t now_us)
+{
+    worker->report = *report;
+    worker->tokens_since_report = 0;
+    worker->answers_since_report = 0;
+    backlog_advance(&worker->backlog, worker->cost, now_us);
+    if (report->waiting >= 0)
+        gate_report(&worker->gate, report->waiting, worker->backlog.count,
+                    overdue_at_us(worker) <= now_us);
+}
+
+void worker_send(struct worker *worker, struct route_request *request, int64_t now_us)
+{
+    struct ticket *ticket = &request->ticket;
+    worker->in_flight++;
+    ticket->state = TICKET_SENT;
+    ticket->sent_us = now_us;
+    if (!request->prefills)
+        return;
+
+    worker->active_tokens += request->prompt_tokens;
+    worker->tokens_since_report += request->prompt_tokens;
+    ticket->backlog_us = worker_backlog_us(worker, now_us);
+    const struct backlog_item *oldest = backlog_oldest(&worker->backlog);
+    bool seen = request->streams && (!oldest || oldest->streams);
+    ticket->unseen_us = seen ? remote_backlog_us(worker, now_us) : ticket->backlog_us;
+    ticket->item.streams = request->streams;
+    backlog_add(&worker->backlog, &ticket->item, now_us);
+}
+
+void worker_first_token(struct worker *worker, struct route_request *request, int64_t now_us)
+{
+    struct ticket *ticket = &request->ticket;
+    const struct cost *cost = worker->cost;
+    ticket->state = TICKET_ANSWERING;
+    if (!request->prefills)
+        return;
+
+    int64_t reached_us = ticket->sent_us + (int64_t)ticket->unseen_us;
+    ticket->sample = (struct cost_sample){
+        .prefill = ticket->item.prefill,
+        .delayed = reached_us >= worker->answered_us,
+        .elapsed_us = (double)(now_us - MAX(reached_us, worker->answered_us)),
+    };
+    worker->answered_us = now_us;
+    worker->answers_since_report += worker->answers_since_report < SILENT_ANSWERS;
+
+    /* Only a backlog that stands out from the request's own time can show in it. */
+    double alone_us = cost->us[COST_DELAY] + cost_us(cost, ticket->item.prefill);
+    if (!reports_queue(worker) && cost->samples && ticket->backlog_us > alone_us / 2)
+        gate_first_token(&worker->gate, (double)(now_us - ticket->sent_us) - alone_us,
+                         ticket->backlog_us);
+    backlog_remove(&worker->backlog, &ticket->item, cost, now_us);
+}
+
+void worker_release(struct worker *worker, struct route_request *request, int64_t now_us)
+{
+    backlog_remove(&worker->backlog, &request->ticket.item, worker->cost, now_us);
+    if (request->prefills)
+        worker->active_tokens -= request->prompt_tokens;
+    if (!--worker->in_flight && !worker->remote.in_flight)
+        gate_idle(&worker->gate, reports_queue(worker));
+}
+
+void worker_learn(struct worker *worker, struct cost *fleet_cost, const struct cost_sample *sample)
+{
+    cost_learn(fleet_cost, sample);
+    cost_learn(&worker->own_cost, sample);
+    worker->sampled_at = fleet_cost->samples;
+    if (worker->own_cost.samples < OWN_SAMPLES_MIN)
+        return;
+    worker->cost = &worker->own_cost;
+
+    /* Compared with the delay included, so that a worker whose time is all delay is not judged by
+     * the noise in its other terms. */
+    struct prefill typical = prefill_between(0, 2 * COST_CHUNK_TOKENS);
+    double ratio = (worker->cost->us[COST_DELAY] + cost_us(worker->cost, typical)) /
+                   (fleet_cost->us[COST_DELAY] + cost_us(fleet_cost, typical));
+    bool prefill_bound = cost_us(worker->cost, typical) > worker->cost->us[COST_DELAY];
+    worker->slowness = !prefill_bound ? 1
+                       : ratio > 1    ? MAX(ratio / SLOWNESS_MIN, 1)
+                                      : MIN(ratio * SLOWNESS_MIN, 1);
+}
+
+double worker_slowness(const struct worker *worker, const struct cost *fleet_cost, size_t workers)
+{
+    bool recent = fleet_cost->samples - worker->sampled_at < SLOWNESS_ROUNDS * workers;
+    return recent ? worker->slowness : 1;
+}
