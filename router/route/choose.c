@@ -116,6 +116,8 @@ static struct choice price(struct contest *contest, uint32_t worker)
             tokens_through(contest, match.host_to) - tokens_through(contest, match.host_from),
         .may_leave = true,
     };
+    choice.pinned_tokens =
+        choice.prompt_tokens - tokens_through(contest, MIN(match.blocks, contest->hot.blocks));
     choice.prefill =
         prefill_with_host(choice.cached_tokens, choice.host_tokens, choice.prompt_tokens);
     return choice;
@@ -153,7 +155,7 @@ static void enter(struct contest *contest, uint32_t number)
 
     struct candidate *candidate = &contest->candidates[contest->count++];
     candidate->choice = price(contest, number);
-    bool has_room = worker_has_room(worker, candidate->choice.prompt_tokens);
+    bool has_room = worker_has_room(worker, candidate->choice.pinned_tokens);
     candidate->choice.may_leave = has_room && is_open(route, number, contest->now_us);
     candidate->score = score(contest, &candidate->choice, has_room);
 }
@@ -222,36 +224,36 @@ static const struct candidate *place_new(const struct contest *contest,
     return near[0];
 }
 
-/* However little its cache saves, a conversation stays where it is while that costs next to
- * nothing. */
-static const struct candidate *place_returning(const struct candidate **near, size_t count)
-{
-    const struct candidate *home = near[0];
-    for (size_t i = 1; i < count; i++) {
-        uint32_t blocks = near[i]->choice.matched_blocks, most = home->choice.matched_blocks;
-        if (blocks > most || (blocks == most && near[i]->score < home->score))
-            home = near[i];
-    }
-    return home;
-}
-
-/* Those as good as the best; only the ones that take it now, if any does. */
-static size_t find_near(const struct contest *contest, const struct candidate **near)
+/* Those as good as the best. Among them the longest match comes first if the conversation is
+ * `returning`, so that it stays where it is however little that saves; then those that take it now.
+ */
+static size_t find_near(const struct contest *contest, bool returning,
+                        const struct candidate **near)
 {
     double best = INFINITY;
     for (size_t i = 0; i < contest->count; i++)
         best = MIN(best, contest->candidates[i].score);
     size_t count = 0;
+    uint64_t best_merit = 0;
     for (size_t i = 0; i < contest->count; i++) {
-        const struct candidate *candidate = &contest->candidates[i];
-        if (candidate->score > best + NEAR_WORK)
+        const struct choice *choice = &contest->candidates[i].choice;
+        uint64_t merit = 2 * (uint64_t)(returning ? choice->matched_blocks : 0) + choice->may_leave;
+        if (contest->candidates[i].score > best + NEAR_WORK || merit < best_merit)
             continue;
-        if (count && candidate->choice.may_leave && !near[0]->choice.may_leave)
+        if (merit > best_merit)
             count = 0;
-        if (!count || candidate->choice.may_leave == near[0]->choice.may_leave)
-            near[count++] = candidate;
+        best_merit = merit;
+        near[count++] = &contest->candidates[i];
     }
     return count;
+}
+
+static const struct candidate *lowest_score(const struct candidate **near, size_t count)
+{
+    const struct candidate *best = near[0];
+    for (size_t i = 1; i < count; i++)
+        best = near[i]->score < best->score ? near[i] : best;
+    return best;
 }
 
 static struct choice choose_by_cache(struct contest *contest, const struct openings *openings)
@@ -262,12 +264,12 @@ static struct choice choose_by_cache(struct contest *contest, const struct openi
     enter_candidates(contest, openings);
 
     const struct candidate *near[CANDIDATES_MAX];
-    size_t count = find_near(contest, near);
+    bool is_new = contest->known_blocks <= contest->hot.blocks;
+    size_t count = find_near(contest, !is_new, near);
     if (!count)
         return (struct choice){.worker = ROUTE_NO_WORKER};
-    bool is_new = contest->known_blocks <= contest->hot.blocks;
     struct choice choice =
-        (is_new ? place_new(contest, near, count) : place_returning(near, count))->choice;
+        (is_new ? place_new(contest, near, count) : lowest_score(near, count))->choice;
     choice.is_new = is_new;
     choice.known_blocks = contest->known_blocks;
     return choice;

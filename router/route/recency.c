@@ -97,10 +97,10 @@ void recency_correct(struct recency *recency, struct horizon *horizon, int64_t d
     double seen = (double)depth;
     if (hit) {
         recency->proven_depth = MAX(recency->proven_depth, seen);
-        /* Creep back towards the engine's figure, or past the deepest hit if it gives none. */
-        double ceiling = recency->reported > 0 ? MAX(recency->reported, seen) : seen * 1.25;
-        if (ceiling > recency->capacity)
-            recency->capacity += (ceiling - recency->capacity) / 8;
+        /* Hits near the edge push it out, and any hit wins back a little of the engine's figure. */
+        double beyond = recency->reported > 0 ? seen : seen * 1.1;
+        recency->capacity += MAX(beyond - recency->capacity, 0) / 4 +
+                             MAX(recency->reported - recency->capacity, 0) / 512;
     } else if (seen < recency->proven_depth) {
         /* Older blocks have survived, so this one had another cause, unless it keeps happening. */
         recency->proven_depth *= 0.75;

@@ -26,6 +26,7 @@ void request_send(struct route *route, struct route_request *request, const stru
     ticket->item.prefill = choice->prefill;
     ticket->matched_blocks = choice->matched_blocks;
     ticket->host_tokens = choice->host_tokens;
+    ticket->pinned_tokens = request->prefills ? llround(choice->pinned_tokens) : 0;
     ticket->incarnation = worker->incarnation;
     group->turn++;
     worker_send(worker, request, now_us);

@@ -62,6 +62,7 @@ struct choice {
     uint32_t matched_blocks;
     uint32_t known_blocks; /* the longest match on any worker */
     double prompt_tokens, cached_tokens, host_tokens;
+    double pinned_tokens; /* the KV memory that it adds: a hot prefix is likely in use already */
     struct prefill prefill;
     bool is_new; /* it matches nothing but a hot prefix */
     bool may_leave;

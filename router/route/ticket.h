@@ -22,6 +22,7 @@ struct ticket {
     uint32_t matched_blocks; /* on its worker, before it was sent */
     uint32_t incarnation;    /* of its worker */
     double host_tokens;
+    int64_t pinned_tokens;
     struct index_question question;
     double backlog_us; /* ahead of it when it was sent */
     double unseen_us;  /* the part of that whose end this router will not see */

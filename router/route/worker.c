@@ -96,10 +96,11 @@ void worker_report(struct worker *worker, const struct route_report *report, int
     worker->report = *report;
     worker->tokens_since_report = 0;
     worker->answers_since_report = 0;
-    backlog_advance(&worker->backlog, worker->cost, now_us);
     if (report->waiting >= 0)
         gate_report(&worker->gate, report->waiting, worker->backlog.count,
                     overdue_at_us(worker) <= now_us);
+    /* Only now, or unstreamed prefills that run down between reports would never fill the gate. */
+    backlog_advance(&worker->backlog, worker->cost, now_us);
 }
 
 void worker_send(struct worker *worker, struct route_request *request, int64_t now_us)
@@ -111,8 +112,8 @@ void worker_send(struct worker *worker, struct route_request *request, int64_t n
     if (!request->prefills)
         return;
 
-    worker->active_tokens += request->prompt_tokens;
-    worker->tokens_since_report += request->prompt_tokens;
+    worker->active_tokens += ticket->pinned_tokens;
+    worker->tokens_since_report += ticket->pinned_tokens;
     ticket->backlog_us = worker_backlog_us(worker, now_us);
     const struct backlog_item *oldest = backlog_oldest(&worker->backlog);
     bool seen = request->streams && (!oldest || oldest->streams);
@@ -149,8 +150,7 @@ void worker_first_token(struct worker *worker, struct route_request *request, in
 void worker_release(struct worker *worker, struct route_request *request, int64_t now_us)
 {
     backlog_remove(&worker->backlog, &request->ticket.item, worker->cost, now_us);
-    if (request->prefills)
-        worker->active_tokens -= request->prompt_tokens;
+    worker->active_tokens -= request->ticket.pinned_tokens;
     if (!--worker->in_flight && !worker->remote.in_flight)
         gate_idle(&worker->gate, reports_queue(worker));
 }

@@ -1,0 +1,238 @@
+/* When requests leave: holding reorders a queue, and never idles a worker or loses a request. */
+#include "common/random.h"
+#include "tests/router/route/rig.h"
+#include "tests/support/unit.h"
+
+enum { HELD_MAX = 1000 };
+
+/* A fleet that the router has seen queue, and that is idle again. */
+static struct rig *queueing_rig(uint32_t workers, double token_us, bool reports, size_t held_max)
+{
+    struct rig *rig = rig_new(1, workers, ROUTE_CACHE_AWARE, held_max);
+    for (uint32_t i = 0; i < workers; i++) {
+        rig->engines[i].token_us = token_us;
+        rig->engines[i].reports = reports;
+    }
+    for (uint32_t i = 0; i < 12 * workers; i++)
+        rig_submit_cold(rig, 4000 + 500 * (i % 7));
+    rig_drain(rig);
+    return rig;
+}
+
+/* Keeps its one worker busy until the router holds requests for it. */
+static void saturate(struct rig *rig, int64_t prefill_us)
+{
+    for (int i = 0; i < 20; i++) {
+        struct call *call = rig_submit_cold(rig, 8000);
+        if (call->state == CALL_HELD && i > 4)
+            return;
+        rig_run(rig, prefill_us / 2);
+    }
+    fail_msg("nothing was held");
+}
+
+UNIT_TEST(a_cheap_request_passes_dear_ones_at_any_speed)
+{
+    static const struct {
+        double token_us;
+        bool reports;
+    } cases[] = {{4, true}, {20, true}, {2000, true}, {20, false}, {2000, false}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct rig *rig = queueing_rig(1, cases[i].token_us, cases[i].reports, HELD_MAX);
+        saturate(rig, (int64_t)(8000 * cases[i].token_us));
+        struct call *dear = rig_submit_cold(rig, 30000);
+        rig->priority = 1;
+        struct call *humble = rig_submit_cold(rig, 100);
+        rig->priority = 0;
+        struct call *cheap = rig_submit_cold(rig, 200);
+        rig_drain(rig);
+        CHECK(cheap->first_token_us < dear->first_token_us &&
+                  dear->first_token_us < humble->first_token_us,
+              "case %zu: out of order", i);
+        rig_free(rig);
+    }
+}
+
+UNIT_TEST(held_requests_keep_the_worker_busy)
+{
+    for (int streams = 0; streams < 2; streams++) {
+        struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+        rig->streams = streams;
+        int64_t start_us = rig->now_us;
+        for (int i = 0; i < 50; i++)
+            rig_submit_cold(rig, 6000);
+        assert_true(route_held(rig->routes[0]) > 40);
+        rig_drain(rig);
+        assert_in_range(rig->engines[0].free_at_us - start_us, 0, 50 * 6000 * 20 * 1.03);
+        rig_free(rig);
+    }
+}
+
+UNIT_TEST(holding_never_idles_workers_that_do_not_queue)
+{
+    static const double learnt_token_us[] = {4, 20, 2000};
+    static const uint32_t prompt_tokens[] = {20, 8000};
+    for (unsigned i = 0; i < 16 * COUNT(learnt_token_us); i++) {
+        bool reports = i & 1;
+        struct rig *rig = queueing_rig(i & 2 ? 4 : 1, learnt_token_us[i / 16], reports, HELD_MAX);
+        for (uint32_t engine = 0; engine < rig->workers; engine++)
+            rig->engines[engine] = (struct stand_in){.delay_us = SECOND_US, .reports = reports};
+        rig->streams = i & 4;
+        int64_t start_us = rig->now_us;
+        for (int call = 0; call < 200; call++)
+            rig_submit_cold(rig, prompt_tokens[(i & 8) != 0]);
+        rig_drain(rig);
+        CHECK(rig->now_us - start_us < 2 * SECOND_US, "case %u took %.2f s", i,
+              (double)(rig->now_us - start_us) / SECOND_US);
+        rig_free(rig);
+    }
+}
+
+UNIT_TEST(a_busy_worker_that_stops_queueing_is_opened)
+{
+    for (int reports = 0; reports < 2; reports++) {
+        struct rig *rig = queueing_rig(1, 20, reports, HELD_MAX);
+        saturate(rig, 160 * MILLISECOND_US);
+        rig->engines[0] = (struct stand_in){.delay_us = 5 * SECOND_US, .reports = reports};
+        for (int call = 0; call < 200; call++)
+            rig_submit_cold(rig, 4000);
+        rig_run(rig, 2 * SECOND_US);
+        assert_int_equal(route_held(rig->routes[0]), 0);
+        rig_free(rig);
+    }
+}
+
+UNIT_TEST(a_dear_request_is_not_starved_by_cheap_ones)
+{
+    struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+    saturate(rig, 160 * MILLISECOND_US);
+    struct call *dear = rig_submit_cold(rig, 30000);
+    for (int i = 0; i < 400 && dear->state == CALL_HELD; i++) {
+        rig_submit_cold(rig, 3000);
+        rig_run(rig, 50 * MILLISECOND_US);
+    }
+    assert_int_not_equal(dear->state, CALL_HELD);
+    rig_free(rig);
+}
+
+UNIT_TEST(the_queue_is_bounded_and_empties_when_the_last_worker_goes)
+{
+    struct rig *rig = queueing_rig(1, 20, true, 5);
+    struct call *last = NULL;
+    for (int i = 0; i < 20; i++)
+        last = rig_submit_cold(rig, 8000);
+    assert_int_equal(last->decision, ROUTE_FULL);
+    assert_int_equal(route_held(rig->routes[0]), 5);
+
+    route_worker_set_up(rig->routes[0], 0, false);
+    rig_drain(rig);
+    int stranded = 0;
+    for (size_t i = 0; i < rig->call_count; i++)
+        stranded += rig->calls[i].decision == ROUTE_UNSERVED;
+    assert_int_equal(stranded, 5);
+    assert_int_equal(route_wake_us(rig->routes[0]), INT64_MAX);
+    rig_free(rig);
+}
+
+static void inject_fault(struct rig *rig, uint64_t *random)
+{
+    uint32_t router = random_below(random, rig->routers),
+             engine = random_below(random, rig->workers);
+    struct route *route = rig->routes[router];
+    uint32_t number = rig->numbers[router][engine];
+    struct call *call =
+        &rig->calls[rig->call_count - 1 - random_below(random, MIN(rig->call_count, 20))];
+    switch (random_below(random, 12)) {
+    case 0:
+        route_worker_set_up(route, number, random_below(random, 3));
+        break;
+    case 1:
+        route_group_set(route, rig->groups[router], number, random_below(random, 3));
+        break;
+    case 2:
+        rig->engines[engine].generation++;
+        route_worker_forget(route, number);
+        break;
+    case 3:
+        route_worker_remove(route, number);
+        rig_join(rig, router, engine);
+        break;
+    case 4:
+        rig->engines[engine].fails = !random_below(random, 4);
+        break;
+    case 5:
+        rig->engines[engine].reports = random_below(random, 2);
+        break;
+    case 6:
+        rig->engines[engine].token_us = (double)random_below(random, 100);
+        break;
+    case 7:
+        route_worker_set_exact(route, number, random_below(random, 2));
+        break;
+    case 8:
+        route_worker_report(route, number,
+                            &(struct route_report){1, 1, 20000, 0, random_unit(random)},
+                            rig->now_us);
+        break;
+    default:
+        rig_cancel(rig, call);
+    }
+}
+
+static void check_gauges(struct rig *rig, uint64_t seed)
+{
+    for (uint32_t router = 0; router < rig->routers; router++) {
+        size_t held = 0;
+        uint32_t in_flight[RIG_WORKERS_MAX] = {0};
+        for (const struct call *call = rig->calls; call < rig->calls + rig->call_count; call++) {
+            held += call->router == router && call->state == CALL_HELD;
+            in_flight[call->engine] += call->router == router && call->state == CALL_SENT &&
+                                       call->request.worker == rig->numbers[router][call->engine];
+        }
+        CHECK(held == route_held(rig->routes[router]), "seed %ju: a held request is lost", seed);
+        for (uint32_t engine = 0; engine < rig->workers; engine++) {
+            struct route_load load = rig_view(rig, router, engine).load;
+            CHECK(load.in_flight == in_flight[engine], "seed %ju: in flight is wrong", seed);
+            CHECK(load.in_flight || (!load.backlog_us && !load.active_tokens),
+                  "seed %ju: an idle worker has load", seed);
+        }
+    }
+}
+
+UNIT_TEST(random_faults_keep_every_invariant)
+{
+    for (uint64_t seed = 0; seed < 24; seed++) {
+        uint64_t random = seed;
+        struct rig *rig = rig_new(1 + seed % 2, seed % 8 == 7 ? 40 : 1 + seed % 5,
+                                  seed % 12 < 10 ? ROUTE_CACHE_AWARE : seed % 12 - 9, 30);
+        for (int step = 0; step < 400; step++) {
+            struct key key = key_of(random_below(&random, 6), random_below(&random, 3) * 2000);
+            key_append(&key, random_below(&random, 99), random_below(&random, 8000), step % 2);
+            rig->streams = random_below(&random, 4);
+            rig->priority = (int)random_below(&random, 2);
+            rig_submit(rig, random_below(&random, rig->routers), &key);
+            key_free(&key);
+            if (!random_below(&random, 3))
+                inject_fault(rig, &random);
+            rig_run(rig, 1 + (int64_t)random_below(&random, 60 * MILLISECOND_US / rig->workers));
+            check_gauges(rig, seed);
+        }
+        rig_drain(rig);
+        check_gauges(rig, seed);
+        rig_free(rig);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_cheap_request_passes_dear_ones_at_any_speed),
+        cmocka_unit_test(held_requests_keep_the_worker_busy),
+        cmocka_unit_test(holding_never_idles_workers_that_do_not_queue),
+        cmocka_unit_test(a_busy_worker_that_stops_queueing_is_opened),
+        cmocka_unit_test(a_dear_request_is_not_starved_by_cheap_ones),
+        cmocka_unit_test(the_queue_is_bounded_and_empties_when_the_last_worker_goes),
+        cmocka_unit_test(random_faults_keep_every_invariant),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
