@@ -10,7 +10,8 @@
  *   copy TO_HOST PAGE HOST_PAGE
  *   wait                                        starts the copies so far, and waits for them
  *
- * A step writes, in binary, its int64 microseconds, then each span's int32 token and float logits. */
+ * A step writes, in binary, its int64 microseconds, then each span's int32 token and float logits.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

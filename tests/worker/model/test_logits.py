@@ -201,7 +201,10 @@ VARIANTS = {
     "sharded-f16": ("qwen2", {"shards": 3, "dtype": "float16"}),
     "f32": ("qwen3", {"dtype": "float32"}),
     "no-groups": ("llama", {"num_key_value_heads": 4, "head_dim": 128}),
-    "groups-of-7": ("qwen2", {"hidden_size": 448, "num_attention_heads": 7, "num_key_value_heads": 1}),
+    "groups-of-7": (
+        "qwen2",
+        {"hidden_size": 448, "num_attention_heads": 7, "num_key_value_heads": 1},
+    ),
     "old-theta": ("qwen2", {"rope_theta": 1e6, "rope_scaling": None, "sliding_window": 32}),
     "old-linear": ("llama", {"rope_scaling": {"type": "linear", "factor": 4.0}}),
     "old-llama3": ("llama", {"rope_theta": 5e5, "rope_scaling": LLAMA3_ROPE}),
@@ -209,7 +212,10 @@ VARIANTS = {
     "dynamic": ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}),
     "old-yarn": ("qwen2", {"rope_theta": 1e6, "rope_scaling": yarn(factor=16.0)}),
     "yarn-ramp": ("qwen3", {"rope_parameters": yarn(factor=16.0, beta_fast=8, truncate=False)}),
-    "yarn-mscale": ("llama", {"rope_parameters": yarn(factor=16.0, mscale=1.0, mscale_all_dim=0.5)}),
+    "yarn-mscale": (
+        "llama",
+        {"rope_parameters": yarn(factor=16.0, mscale=1.0, mscale_all_dim=0.5)},
+    ),
     "yarn-scale": ("llama", {"rope_parameters": yarn(factor=16.0, attention_factor=0.8)}),
 }
 
