@@ -1,0 +1,10 @@
+/* The back end's operations on the current device, with no check of the device or of its results.
+ */
+#pragma once
+
+#include "worker/model/backend.h"
+#include "worker/model/model.h"
+
+/* After cuda_probe(), for a shape that the kernels take. NULL with `error` set. */
+struct backend *gpu_open(const struct model *model, const struct backend_limits *limits,
+                         struct error *error);
