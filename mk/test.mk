@@ -8,7 +8,7 @@
 VENV ?= .venv
 FUZZ_SECONDS ?= 3
 
-TEST_SOURCES := $(call find,tests,*.c)
+TEST_SOURCES := $(filter-out $(UNBUILT_SOURCES),$(call find,tests,*.c))
 tests_of = $(patsubst %.c,$(OUT)/%,$(filter $(1),$(TEST_SOURCES)))
 UNITS := $(call tests_of,$(if $(filter tsan,$(VARIANT)),%_threads_test.c,%_test.c))
 PROBES := $(call tests_of,%_probe.c)
