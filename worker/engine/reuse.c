@@ -12,17 +12,19 @@ enum {
     HISTORY_CACHES = 8,
     HISTORY_TOKENS_MIN = 32 << 20,
     COHORTS = 1 << 15,
-    UPDATE_VISITS = 32,
+    /* A fit takes time in proportion to the cohorts, so it waits for this share of new ones. */
+    FIT_SHARE_DIVISOR = 32,
+    FIT_COHORTS_MIN = 32,
 };
-#define EVIDENCE_DECAY 0.995F
 
-/* The samples of one part of one request: they began to wait together. */
+/* The known part of a new conversation is a prefix that many share, and unlike an earlier turn. */
+enum { KIND_SHARED = REUSE_PARTS };
+
+/* The samples of one part of one request. Each cohort has an observation of the same index. */
 struct cohort {
-    int64_t since_us, counted_us; /* its wait is in the statistics up to `counted_us` */
-    float sample_weight;
-    uint32_t waiting; /* samples that have neither returned nor been forgotten */
-    uint32_t prompt_tokens;
-    uint8_t group, turn, part;
+    float sample_share;
+    uint32_t prompt_tokens; /* of the request */
+    uint8_t turn, part;
 };
 
 /* A prefix that ends at a multiple of SAMPLE_TOKENS. */
@@ -37,8 +39,8 @@ struct reuse {
     struct sample *samples;
     uint64_t bucket_count;
     struct cohort cohorts[COHORTS];
-    uint32_t next_cohort;
-    uint32_t visits;
+    struct survival_observation observations[COHORTS];
+    uint64_t next_cohort, next_fit;
 };
 
 struct reuse *reuse_new(uint64_t cache_tokens)
@@ -53,7 +55,7 @@ struct reuse *reuse_new(uint64_t cache_tokens)
         free(reuse);
         return NULL;
     }
-    survival_update(&reuse->survival, 1);
+    survival_init(&reuse->survival);
     return reuse;
 }
 
@@ -86,13 +88,12 @@ static uint32_t tag_of(uint64_t hash)
 
 static uint32_t cohorts_since(const struct reuse *reuse, const struct sample *sample)
 {
-    return sample->tag ? reuse->next_cohort - sample->cohort : UINT32_MAX;
+    return sample->tag ? (uint32_t)reuse->next_cohort - sample->cohort : UINT32_MAX;
 }
 
-static struct cohort *cohort_of(struct reuse *reuse, const struct sample *sample)
+static bool remembers(const struct reuse *reuse, const struct sample *sample, uint64_t hash)
 {
-    return cohorts_since(reuse, sample) <= COHORTS ? &reuse->cohorts[sample->cohort % COHORTS]
-                                                   : NULL;
+    return sample->tag == tag_of(hash) && cohorts_since(reuse, sample) <= COHORTS;
 }
 
 /* The sample with this hash, or else the oldest of those that it could replace. */
@@ -110,57 +111,81 @@ static struct sample *place_of(struct reuse *reuse, uint64_t hash)
     return oldest;
 }
 
-static void count_wait(struct reuse *reuse, struct cohort *cohort, int64_t now_us)
+/* Returns the sample's share of its observation, which it no longer counts as waiting. */
+static float stop_waiting(struct reuse *reuse, struct sample *sample)
 {
-    if (!cohort->waiting || cohort->counted_us == now_us)
-        return;
-    survival_waited(&reuse->survival, cohort->group, (float)cohort->waiting * cohort->sample_weight,
-                    cohort->counted_us - cohort->since_us, now_us - cohort->since_us);
-    cohort->counted_us = now_us;
-}
-
-static void note_return(struct reuse *reuse, struct sample *sample, struct cohort *cohort,
-                        int64_t now_us)
-{
-    count_wait(reuse, cohort, now_us);
-    survival_returned(&reuse->survival, cohort->group, cohort->sample_weight,
-                      now_us - cohort->since_us);
-    cohort->waiting--;
+    float share = reuse->cohorts[sample->cohort % COHORTS].sample_share;
+    float *waiting = &reuse->observations[sample->cohort % COHORTS].waiting;
+    *waiting = MAX(*waiting - share, 0);
     sample->waiting = false;
+    return share;
 }
 
-static void update(struct reuse *reuse, int64_t now_us)
+static void note_return(struct reuse *reuse, struct sample *sample, int64_t now_us)
 {
-    for (size_t i = 0; i < MIN(COHORTS, reuse->next_cohort); i++)
-        count_wait(reuse, &reuse->cohorts[i], now_us);
-    survival_update(&reuse->survival, EVIDENCE_DECAY);
+    struct survival_observation *seen = &reuse->observations[sample->cohort % COHORTS];
+    float share = stop_waiting(reuse, sample);
+    seen->returned += share;
+    seen->returned_after_us +=
+        ((float)(now_us - seen->since_us) - seen->returned_after_us) * share / seen->returned;
+}
+
+static void start_waiting(struct reuse *reuse, uint64_t hash)
+{
+    struct sample *sample = place_of(reuse, hash);
+    /* Two requests had it at once, and only the later one's wait can be followed. */
+    if (sample->waiting && remembers(reuse, sample, hash))
+        stop_waiting(reuse, sample);
+    *sample = (struct sample){tag_of(hash), true, (uint32_t)reuse->next_cohort};
 }
 
 /* ---- Visits ---- */
 
-static unsigned rank(uint32_t value, const uint32_t *bounds, size_t count)
+static uint8_t level(unsigned rank)
 {
-    unsigned below = 0;
-    while (below < count && value >= bounds[below])
-        below++;
-    return below;
+    return MIN(rank, SURVIVAL_LEVELS - 1);
 }
 
-static void choose_groups(struct reuse_visit *visit)
+static unsigned octave(uint64_t value)
 {
-    static const uint32_t turns[] = {1, 2, 3, 5, 8}, sizes[] = {1024, 4096, 16384};
-    unsigned turn = rank(visit->turn, turns, COUNT(turns));
-    unsigned size = rank(visit->prompt_tokens - visit->known_tokens, sizes, COUNT(sizes));
-    visit->groups[REUSE_KNOWN] = turn * 4 + size;
-    visit->groups[REUSE_FRESH] = 24 + turn * 4 + size;
-    visit->groups[REUSE_OUTPUT] = 48 + turn;
+    return value ? 64 - (unsigned)__builtin_clzll(value) : 0;
+}
+
+static struct survival_traits traits_of(const struct reuse_visit *visit, enum reuse_part part,
+                                        uint32_t total_tokens)
+{
+    uint32_t fresh = visit->prompt_tokens - visit->known_tokens;
+    uint32_t output = total_tokens - MIN(total_tokens, visit->prompt_tokens);
+    /* A long first message and a long follow-up mean different things, so each has its levels. */
+    unsigned follows = visit->turn ? SURVIVAL_LEVELS / 2 : 0;
+    return (struct survival_traits){
+        .kind = part == REUSE_KNOWN && !visit->turn ? KIND_SHARED : part,
+        .levels =
+            {
+                level(survival_half_octave(visit->turn)),
+                level(follows + octave(fresh / SAMPLE_TOKENS)),
+                level(octave(output)),
+                level(octave(visit->gap_us / MILLISECOND_US)),
+                level(octave(visit->known_tokens / SAMPLE_TOKENS)),
+            },
+    };
+}
+
+static void choose_groups(const struct reuse *reuse, struct reuse_visit *visit,
+                          uint32_t total_tokens)
+{
+    for (enum reuse_part part = 0; part < REUSE_PARTS; part++) {
+        struct survival_traits traits = traits_of(visit, part, total_tokens);
+        visit->groups[part] = survival_group(&reuse->survival, &traits);
+    }
 }
 
 /* `last` is the cohort in which the known part ends. A request that leaves out much of that one's
- * prompt only shares its start, as with a system prompt, and is a new conversation. */
-static uint8_t turn_after(const struct cohort *last, uint32_t known_tokens)
+ * prompt only shares its start, as with a system prompt, and is a new conversation. One that takes
+ * up nothing that the last one added is its sibling, at the same turn. */
+static uint8_t turn_after(const struct cohort *last, const struct reuse_visit *visit)
 {
-    if (!last || known_tokens < last->prompt_tokens / 2)
+    if (visit->known_tokens < last->prompt_tokens / 2)
         return 0;
     return MIN(last->turn + (last->part != REUSE_KNOWN), UINT8_MAX);
 }
@@ -173,30 +198,32 @@ void reuse_arrive(struct reuse *reuse, struct reuse_visit *visit,
         .seed = XXH3_64bits(scope, ENGINE_SCOPE_BYTES),
         .prompt_tokens = count,
     };
-    const struct cohort *last = NULL;
+    size_t last = 0;
     uint64_t hash = visit->seed;
     for (uint32_t end = SAMPLE_TOKENS; end <= count; end += SAMPLE_TOKENS) {
         hash = hash_through(hash, prompt, end);
         struct sample *sample = place_of(reuse, hash);
-        struct cohort *cohort = sample->tag == tag_of(hash) ? cohort_of(reuse, sample) : NULL;
-        if (!cohort)
+        if (!remembers(reuse, sample, hash))
             continue;
         if (sample->waiting)
-            note_return(reuse, sample, cohort, now_us);
-        last = cohort;
+            note_return(reuse, sample, now_us);
+        last = sample->cohort % COHORTS;
         visit->known_tokens = end;
     }
-    visit->turn = turn_after(last, visit->known_tokens);
-    choose_groups(visit);
+    if (visit->known_tokens)
+        visit->turn = turn_after(&reuse->cohorts[last], visit);
+    if (visit->turn)
+        visit->gap_us = now_us - reuse->observations[last].since_us;
+    choose_groups(reuse, visit, count); /* in case it is preempted */
 }
 
-static void start_waiting(struct reuse *reuse, uint64_t hash)
+static void fit_if_due(struct reuse *reuse, int64_t now_us)
 {
-    struct sample *sample = place_of(reuse, hash);
-    struct cohort *earlier = sample->waiting ? cohort_of(reuse, sample) : NULL;
-    if (earlier)
-        earlier->waiting--;
-    *sample = (struct sample){tag_of(hash), true, reuse->next_cohort - 1};
+    if (reuse->next_cohort < reuse->next_fit)
+        return;
+    size_t count = MIN(reuse->next_cohort, COHORTS);
+    survival_fit(&reuse->survival, reuse->observations, count, now_us);
+    reuse->next_fit = reuse->next_cohort + MAX(count / FIT_SHARE_DIVISOR, FIT_COHORTS_MIN);
 }
 
 void reuse_leave(struct reuse *reuse, struct reuse_visit *visit, const int32_t *tokens,
@@ -205,25 +232,27 @@ void reuse_leave(struct reuse *reuse, struct reuse_visit *visit, const int32_t *
     const uint32_t part_ends[REUSE_PARTS] = {visit->known_tokens, visit->prompt_tokens, count};
     uint64_t hash = visit->seed;
     uint32_t done = 0;
-    for (size_t part = 0; part < REUSE_PARTS; part++) {
+    for (enum reuse_part part = 0; part < REUSE_PARTS; part++) {
         uint32_t samples = MIN(part_ends[part], count) / SAMPLE_TOKENS - done;
         if (!samples)
             continue;
-        reuse->cohorts[reuse->next_cohort++ % COHORTS] = (struct cohort){
-            .since_us = now_us,
-            .counted_us = now_us,
-            .sample_weight = 1.0F / (float)samples,
-            .waiting = samples,
-            .prompt_tokens = visit->prompt_tokens,
-            .group = visit->groups[part],
-            .turn = visit->turn,
-            .part = part,
-        };
-        while (samples--) {
+        for (uint32_t i = 0; i < samples; i++) {
             hash = hash_through(hash, tokens, ++done * SAMPLE_TOKENS);
             start_waiting(reuse, hash);
         }
+        size_t index = reuse->next_cohort++ % COHORTS;
+        reuse->cohorts[index] = (struct cohort){
+            .sample_share = 1.0F / (float)samples,
+            .prompt_tokens = visit->prompt_tokens,
+            .turn = visit->turn,
+            .part = part,
+        };
+        reuse->observations[index] = (struct survival_observation){
+            .since_us = now_us,
+            .waiting = 1,
+            .traits = traits_of(visit, part, count),
+        };
     }
-    if (++reuse->visits % UPDATE_VISITS == 0)
-        update(reuse, now_us);
+    fit_if_due(reuse, now_us);
+    choose_groups(reuse, visit, count);
 }

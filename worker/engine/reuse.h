@@ -5,10 +5,11 @@
  *   |------- known -------|------ fresh ------|-- output --|
  *    in an earlier request   the rest of the prompt
  *
- * Parts are sorted into groups by what a worker can see, such as the conversation's turns so far,
- * and survival.h learns how each group returns. A history of sampled prefix hashes outlives the
- * pages, so a return is seen even when it misses, and a conversation keeps its count of turns. The
- * history only ranks pages: a collision in it cannot cause a hit. Memory is fixed at creation. */
+ * Their traits are what a worker can see: the conversation's turns so far, the pause before this
+ * one, and the three lengths. survival.h learns what they mean, and sorts parts into groups. A
+ * history of sampled prefix hashes outlives the pages, so a return is seen even when it misses, and
+ * a conversation keeps its count of turns. The history only ranks pages: a collision in it cannot
+ * cause a hit. Memory is fixed at creation. */
 #pragma once
 
 #include "worker/engine/engine.h"
@@ -21,6 +22,7 @@ enum reuse_part { REUSE_KNOWN, REUSE_FRESH, REUSE_OUTPUT, REUSE_PARTS };
 struct reuse_visit {
     uint64_t seed;
     uint32_t known_tokens, prompt_tokens;
+    int64_t gap_us; /* since its last turn ended */
     uint8_t turn;
     uint8_t groups[REUSE_PARTS];
 };

@@ -3,15 +3,21 @@
 #include <math.h>
 
 enum { AGE_UNIT_SHIFT = 10 }; /* about a millisecond */
+enum { GRADES_AN_OCTAVE = 4, GRADE_OF_ONE = 20 };
 
-/* Each estimate starts from a broader one, which counts for this many returns. */
-#define POOLED_PRIOR_RETURNS 0.1F
-#define GROUP_PRIOR_RETURNS 3.0F
-#define AGE_PRIOR_RETURNS 8.0F
-/* The broadest: this share of waiting pages returns at each age. */
-#define PRIOR_RETURN_SHARE 0.02F
+/* A trait's multiple starts from 1, and that guess counts for this many returns. */
+#define TRAIT_PRIOR_RETURNS 10.0F
+/* The share of waiting pages that returns at an age starts from a little under the last age's, and
+ * that guess counts for this many waits. */
+#define BASE_PRIOR_WAITS 25.0F
+#define RETURN_SHARE_DECAY 0.5F
+#define FIRST_RETURN_SHARE 0.01F
+#define RETURN_SHARE_MIN 1e-3F
+/* Traffic shifts faster than it is learnt, so worth leans a little towards LRU. */
+#define RECENCY_POWER 0.15F
 
-/* Ages start at 0, 1, 2, 3, 4, 6, 8, 12, 16... units. */
+/* ---- Ages ---- */
+
 static int64_t age_start_us(size_t age)
 {
     int64_t units = age < 2 ? (int64_t)age : (int64_t)(2 + age % 2) << (age / 2 - 1);
@@ -25,107 +31,160 @@ static float age_length_us(size_t age)
 
 static size_t age_of(int64_t age_us)
 {
-    uint64_t units = (uint64_t)age_us >> AGE_UNIT_SHIFT;
-    if (units < 2)
-        return units;
-    size_t octave = 63 - (size_t)__builtin_clzll(units);
-    return MIN(2 * octave + (units >> (octave - 1) & 1), SURVIVAL_AGES - 1);
+    return MIN(survival_half_octave((uint64_t)age_us >> AGE_UNIT_SHIFT), SURVIVAL_AGES - 1);
 }
 
-void survival_waited(struct survival *survival, size_t group, float weight, int64_t from_age_us,
-                     int64_t to_age_us)
+/* ---- Fitting ---- */
+
+static float multiple_of(const struct survival *survival, const struct survival_traits *traits)
 {
-    size_t age = age_of(from_age_us);
-    for (size_t last = age_of(to_age_us); age < last; age++) {
-        survival->waited_us[group][age] += weight * (float)(age_start_us(age + 1) - from_age_us);
-        from_age_us = age_start_us(age + 1);
+    float multiple = 1;
+    for (size_t trait = 0; trait < SURVIVAL_TRAITS; trait++)
+        multiple *= survival->multiples[traits->kind][trait][traits->levels[trait]];
+    return multiple;
+}
+
+/* Waits are counted where they end; each has passed through all younger ages. */
+struct age_counts {
+    float returns, ended, waited_us;
+};
+
+static struct age_counts *count_wait(struct age_counts *ages, float weight, int64_t wait_us)
+{
+    size_t age = age_of(wait_us);
+    ages[age].ended += weight;
+    ages[age].waited_us += weight * (float)(wait_us - age_start_us(age));
+    return &ages[age];
+}
+
+static void fit_base_rates(struct survival *survival, const struct survival_observation *all,
+                           size_t count, int64_t now_us)
+{
+    struct age_counts counts[SURVIVAL_KINDS][SURVIVAL_AGES] = {0};
+    for (const struct survival_observation *seen = all; seen < all + count; seen++) {
+        struct age_counts *ages = counts[seen->traits.kind];
+        float multiple = multiple_of(survival, &seen->traits);
+        count_wait(ages, multiple * seen->waiting, now_us - seen->since_us);
+        count_wait(ages, multiple * seen->returned, (int64_t)seen->returned_after_us)->returns +=
+            seen->returned;
     }
-    survival->waited_us[group][age] += weight * (float)(to_age_us - from_age_us);
-}
-
-void survival_returned(struct survival *survival, size_t group, float weight, int64_t age_us)
-{
-    survival->returns[group][age_of(age_us)] += weight;
-}
-
-/* The mean of a rate's gamma posterior. */
-static float estimate(float returns, float waited_us, float prior_rate, float prior_returns)
-{
-    return (returns + prior_returns) / (waited_us + prior_returns / prior_rate);
-}
-
-static void pooled_rates(const struct survival *survival, float *rates)
-{
-    for (size_t age = 0; age < SURVIVAL_AGES; age++) {
-        float returns = 0, waited_us = 0;
-        for (size_t group = 0; group < SURVIVAL_GROUPS; group++) {
-            returns += survival->returns[group][age];
-            waited_us += survival->waited_us[group][age];
+    for (size_t kind = 0; kind < SURVIVAL_KINDS; kind++) {
+        struct age_counts *ages = counts[kind];
+        float passed = 0;
+        for (size_t age = SURVIVAL_AGES; age-- > 0;) {
+            ages[age].waited_us += passed * age_length_us(age);
+            passed += ages[age].ended;
         }
-        rates[age] = estimate(returns, waited_us, PRIOR_RETURN_SHARE / age_length_us(age),
-                              POOLED_PRIOR_RETURNS);
+        float share = FIRST_RETURN_SHARE;
+        for (size_t age = 0; age < SURVIVAL_AGES; age++) {
+            float guess = MAX(share * RETURN_SHARE_DECAY, RETURN_SHARE_MIN);
+            share = (ages[age].returns + BASE_PRIOR_WAITS * guess) /
+                    (ages[age].waited_us / age_length_us(age) + BASE_PRIOR_WAITS);
+            survival->base_rates[kind][age] = share / age_length_us(age);
+        }
     }
 }
 
-/* A group is taken for a multiple of the pool, except at ages where it has shown otherwise. */
-static void group_rates(const struct survival *survival, size_t group, const float *pooled,
-                        float *rates)
+/* The returns that one kind's base rates predict for a wait, from those up to each age's start. */
+static float predicted(const float *rates, const float *by_age, int64_t wait_us)
 {
-    const float *returns = survival->returns[group], *waited_us = survival->waited_us[group];
-    float seen = 0, expected = 0;
-    for (size_t age = 0; age < SURVIVAL_AGES; age++) {
-        seen += returns[age];
-        expected += waited_us[age] * pooled[age];
-    }
-    float multiple = estimate(seen, expected, 1, GROUP_PRIOR_RETURNS);
-    for (size_t age = 0; age < SURVIVAL_AGES; age++)
-        rates[age] =
-            estimate(returns[age], waited_us[age], multiple * pooled[age], AGE_PRIOR_RETURNS);
+    size_t age = age_of(wait_us);
+    return by_age[age] + rates[age] * (float)(wait_us - age_start_us(age));
 }
 
-/* The best time to give up is the start of the first later age that is worth less, so the spans of
- * ages kept together form a stack, built from the oldest down. */
-static void set_worths(const float *rates, float *worth)
+struct level_counts {
+    float returns, predicted; /* predicted without this trait's multiple */
+};
+
+/* One trait at a time, given the others, or two that go together would both claim one effect. */
+static void fit_trait(struct survival *survival, size_t trait,
+                      const struct survival_observation *all, size_t count, int64_t now_us)
 {
-    struct span {
-        float hits, kept_us, unreturned; /* for a page that reaches the span's start */
-    } stack[SURVIVAL_AGES];
+    float by_age[SURVIVAL_KINDS][SURVIVAL_AGES] = {0};
+    for (size_t kind = 0; kind < SURVIVAL_KINDS; kind++)
+        for (size_t age = 0; age + 1 < SURVIVAL_AGES; age++)
+            by_age[kind][age + 1] =
+                by_age[kind][age] + survival->base_rates[kind][age] * age_length_us(age);
+
+    struct level_counts counts[SURVIVAL_KINDS][SURVIVAL_LEVELS] = {0};
+    for (const struct survival_observation *seen = all; seen < all + count; seen++) {
+        size_t kind = seen->traits.kind, level = seen->traits.levels[trait];
+        const float *rates = survival->base_rates[kind];
+        float base =
+            seen->waiting * predicted(rates, by_age[kind], now_us - seen->since_us) +
+            seen->returned * predicted(rates, by_age[kind], (int64_t)seen->returned_after_us);
+        counts[kind][level].returns += seen->returned;
+        counts[kind][level].predicted +=
+            base * multiple_of(survival, &seen->traits) / survival->multiples[kind][trait][level];
+    }
+    for (size_t kind = 0; kind < SURVIVAL_KINDS; kind++)
+        for (size_t level = 0; level < SURVIVAL_LEVELS; level++)
+            survival->multiples[kind][trait][level] =
+                (counts[kind][level].returns + TRAIT_PRIOR_RETURNS) /
+                (counts[kind][level].predicted + TRAIT_PRIOR_RETURNS);
+}
+
+/* ---- Worth ---- */
+
+/* Of a run of ages, for a page that reaches its start. */
+struct prospect {
+    float hits, kept_us, unreturned;
+};
+
+static float worth_of(struct prospect prospect)
+{
+    return prospect.hits / prospect.kept_us;
+}
+
+/* The best time to give up is the first later age that is worth less. So the runs of ages that are
+ * kept together form a stack, built from the oldest down. */
+static void set_worths(float *worths, const float *base_rates, float multiple)
+{
+    struct prospect later[SURVIVAL_AGES];
     size_t depth = 0;
     for (size_t age = SURVIVAL_AGES; age-- > 0;) {
-        float hits = -expm1f(-rates[age] * age_length_us(age));
-        struct span span = {hits, hits / rates[age], 1 - hits};
-        while (depth &&
-               stack[depth - 1].hits / stack[depth - 1].kept_us > span.hits / span.kept_us) {
-            const struct span *next = &stack[--depth];
-            span.hits += span.unreturned * next->hits;
-            span.kept_us += span.unreturned * next->kept_us;
-            span.unreturned *= next->unreturned;
+        float rate = base_rates[age] * multiple, hits = -expm1f(-rate * age_length_us(age));
+        struct prospect run = {hits, hits / rate, 1 - hits};
+        while (depth && worth_of(later[depth - 1]) > worth_of(run)) {
+            struct prospect next = later[--depth];
+            run.hits += run.unreturned * next.hits;
+            run.kept_us += run.unreturned * next.kept_us;
+            run.unreturned *= next.unreturned;
         }
-        stack[depth++] = span;
-        worth[age] = span.hits / span.kept_us;
+        later[depth++] = run;
+        worths[age] = worth_of(run) * powf((float)age_start_us(age + 1), -RECENCY_POWER);
     }
 }
 
-void survival_update(struct survival *survival, float decay)
+void survival_fit(struct survival *survival, const struct survival_observation *observations,
+                  size_t count, int64_t now_us)
 {
-    float pooled[SURVIVAL_AGES], rates[SURVIVAL_AGES];
-    pooled_rates(survival, pooled);
-    for (size_t group = 0; group < SURVIVAL_GROUPS; group++) {
-        group_rates(survival, group, pooled, rates);
-        set_worths(rates, survival->worth[group]);
-        for (size_t age = 0; age < SURVIVAL_AGES; age++) {
-            survival->returns[group][age] *= decay;
-            survival->waited_us[group][age] *= decay;
-        }
-    }
+    fit_base_rates(survival, observations, count, now_us);
+    for (size_t trait = 0; trait < SURVIVAL_TRAITS; trait++)
+        fit_trait(survival, trait, observations, count, now_us);
+    for (int group = 0; group < SURVIVAL_GROUPS; group++)
+        set_worths(survival->worths[group], survival->base_rates[group / SURVIVAL_GRADES],
+                   exp2f((float)(group % SURVIVAL_GRADES - GRADE_OF_ONE) / GRADES_AN_OCTAVE));
 }
 
-float survival_worth(const struct survival *survival, size_t group, int64_t age_us)
+void survival_init(struct survival *survival)
 {
-    const float *worth = survival->worth[group];
+    static const struct survival_observation none;
+    survival_fit(survival, &none, 0, 0);
+}
+
+uint8_t survival_group(const struct survival *survival, const struct survival_traits *traits)
+{
+    long grade = GRADE_OF_ONE + lrintf(GRADES_AN_OCTAVE * log2f(multiple_of(survival, traits)));
+    return traits->kind * SURVIVAL_GRADES + MAX(0, MIN(grade, SURVIVAL_GRADES - 1));
+}
+
+float survival_worth(const struct survival *survival, uint8_t group, int64_t age_us)
+{
+    const float *worths = survival->worths[group];
     size_t age = age_of(age_us);
     if (age == SURVIVAL_AGES - 1)
-        return worth[age];
+        return worths[age];
     float along = (float)(age_us - age_start_us(age)) / age_length_us(age);
-    return worth[age] + along * (worth[age + 1] - worth[age]);
+    return worths[age] + along * (worths[age + 1] - worths[age]);
 }
