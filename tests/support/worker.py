@@ -24,6 +24,7 @@ class Worker(Process):
             "listen": f"127.0.0.1:{self.port}",
             "served_model_name": name,
             "threads": 1,
+            "host_cache_mib": 0,
             **({"model": model, "device": DEVICE} if model else {"device": "timing"}),
             **flags,
         }

@@ -1,0 +1,29 @@
+#include "worker/serve/request.h"
+
+#include <openssl/sha.h>
+#include <stdarg.h>
+
+_Static_assert(ENGINE_SCOPE_BYTES == SHA256_DIGEST_LENGTH, "a scope is a SHA-256 digest");
+
+void request_free(struct request *request)
+{
+    buf_free(&request->tokens);
+    buf_free(&request->marks);
+    stop_set_free(&request->stops);
+}
+
+int request_set_salt(struct request *request, struct str salt)
+{
+    return SHA256((const unsigned char *)salt.data, salt.len, request->scope) ? 0 : -1;
+}
+
+int refuse_as(struct refusal *refusal, int status, const char *code, const char *format, ...)
+{
+    refusal->status = status;
+    refusal->code = code;
+    va_list args;
+    va_start(args, format);
+    error_vset(&refusal->error, format, args);
+    va_end(args);
+    return -1;
+}

@@ -1,0 +1,58 @@
+/* What a client asks for, whichever API it spoke. It borrows nothing from the body. */
+#pragma once
+
+#include "worker/engine/engine.h"
+#include "worker/serve/stop.h"
+#include "worker/text/reply.h"
+
+/* Prompts times samples. */
+enum { REQUEST_CHOICES_MAX = 128 };
+
+/* A zeroed one is empty. */
+struct request {
+    struct buf tokens; /* int32_t: the prompts, one after another */
+    uint32_t prompt_ends[REQUEST_CHOICES_MAX];
+    uint32_t prompt_count;
+    struct buf marks; /* struct engine_mark, of the first prompt */
+    uint8_t scope[ENGINE_SCOPE_BYTES];
+
+    uint32_t samples; /* answers to each prompt */
+    uint32_t output_tokens_max;
+    struct sampling sampling;
+    uint64_t seed;
+    bool ignore_eos;
+    struct stop_set stops;
+
+    struct reply_format reply_format;
+    bool single_call; /* the answer ends with its first tool call */
+    bool skip_special;
+    bool streams, streams_usage;
+};
+
+void request_free(struct request *request);
+
+/* Sets the scope, so that only requests with an equal salt share cached pages. */
+int request_set_salt(struct request *request, struct str salt);
+
+static inline uint32_t request_prompt_start(const struct request *request, uint32_t prompt)
+{
+    return prompt ? request->prompt_ends[prompt - 1] : 0;
+}
+
+static inline uint32_t request_token_count(const struct request *request)
+{
+    return (uint32_t)(request->tokens.len / sizeof(int32_t));
+}
+
+/* Why a request is not served. */
+struct refusal {
+    int status;       /* of HTTP */
+    const char *code; /* static, or NULL */
+    struct error error;
+};
+
+/* Each returns -1, so that `return refuse(...)` fails a function. */
+int refuse_as(struct refusal *refusal, int status, const char *code, const char *format, ...)
+    PRINTF_LIKE(4);
+#define refuse(refusal, ...) refuse_as(refusal, 400, NULL, __VA_ARGS__)
+#define refuse_no_memory(refusal) refuse_as(refusal, 503, NULL, "the worker is out of memory")

@@ -1,0 +1,13 @@
+/* The model as the APIs see it. Threads share it, and it never changes. */
+#pragma once
+
+#include "worker/text/chat.h"
+#include "worker/text/tokenizer.h"
+
+struct served {
+    const char *name;
+    const struct tokenizer *tokenizer; /* NULL when standin.h takes the place of both */
+    const struct chat *chat;           /* NULL for a model without a template */
+    uint32_t context_tokens;
+    uint32_t tokens_max; /* of a prompt and its answer: the context, or a smaller KV cache */
+};
