@@ -11,7 +11,7 @@ enum {
     SEED = 1,
     VOCAB_SIZE = 515, /* odd, to need padding */
     SEQUENCES = 3,
-    SEQUENCE_PAGES = 32,
+    SEQUENCE_PAGES = 64,
     SEQUENCE_TOKENS = SEQUENCE_PAGES * PAGE_TOKENS,
     POOL_PAGES = (SEQUENCES + 1) * SEQUENCE_PAGES, /* room to bring one back to fresh pages */
     PAGE_SHUFFLE = 37,                             /* coprime with POOL_PAGES */
@@ -35,7 +35,8 @@ static const struct stage {
     {.name = "prefill", .counts = {411, 37, 0}},
     {.name = "a cached suffix", .counts = {0, 0, 45}},
     {.name = "decode", .counts = {1, 1, 1}},
-    {.name = "prefill beside decode", .counts = {70, 1, 20}, .first_is_unfinished = true},
+    {.name = "prefill beside decode", .counts = {70, 900, 1}, .first_is_unfinished = true},
+    {.name = "a short chunk after a long one", .counts = {0, 20, 0}}, /* attention splits its KV */
     {.name = "a round trip through host memory", .counts = {1, 0, 0}, .round_trip = true},
 };
 

@@ -12,7 +12,7 @@ typedef struct backend *check_open_fn(const struct model *model,
                                       const struct backend_limits *limits, struct error *error);
 
 /* The seeded model has the heads, biases, norms and RoPE of `config`. Covers prefill, a suffix
- * after shared pages, decode, a mixed step and a round trip through the host tier. Sets `worst` to
- * the largest difference seen, or fails and names the case. */
+ * after shared pages, decode, mixed and split steps and a round trip through the host tier. Sets
+ * `worst` to the largest difference seen, or fails and names the case. */
 int check_against_cpu(const struct model_config *config, check_open_fn *open, double *worst,
                       struct error *error);
