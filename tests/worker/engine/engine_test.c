@@ -146,7 +146,8 @@ UNIT_TEST(the_next_turn_hits_generated_pages_and_marks_them)
     request->mark_count = 4;
     assert_int_equal(serve(request)->cached_tokens, 96);
     assert_int_equal(rig.tiers[3], ENGINE_TIER_DEVICE);
-    serve(prepare(1, 2, 64 * PAGE_TOKENS - 1, 1));
+    prepare(1, 2, 64 * PAGE_TOKENS - 1, 1)->scope[0] = 1;
+    serve(&rig.requests[1]);
     for (size_t i = 0; i < COUNT(marks); i++)
         assert_int_equal(rig.tiers[marks[i].key], ENGINE_TIER_GONE);
 }

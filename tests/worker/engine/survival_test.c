@@ -37,7 +37,7 @@ UNIT_TEST(it_learns_traits_and_ages_on_any_time_scale)
         survival_init(&survival);
         for (int round = 0; round < 5; round++)
             survival_fit(&survival, seen, COUNT(seen), now_us);
-        assert_true(worth(1, 40 * tick_us) > 4 * worth(0, 0));
+        assert_true(worth(1, 40 * tick_us) > 4 * worth(0, 10 * tick_us));
         assert_true(worth(1, 40 * tick_us) > 4 * worth(0, 40 * tick_us));
         assert_true(worth(0, 40 * tick_us) > 4 * worth(1, 300 * tick_us));
     }
