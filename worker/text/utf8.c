@@ -2,12 +2,6 @@
 
 #include <utf8proc.h>
 
-void utf8_put(struct buf *buf, int32_t code)
-{
-    uint8_t bytes[4];
-    buf_append(buf, bytes, (size_t)utf8proc_encode_char(code, bytes));
-}
-
 size_t utf8_count(struct str text)
 {
     size_t count = 0;

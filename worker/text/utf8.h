@@ -1,7 +1,7 @@
 /* Steps through text that is known to be UTF-8, and checks text that is not. */
 #pragma once
 
-#include "common/buf.h"
+#include "common/str.h"
 
 static inline bool utf8_continues(char byte)
 {
@@ -30,7 +30,6 @@ static inline int32_t utf8_previous(struct str text, size_t *at)
     return utf8_next(text, &start);
 }
 
-void utf8_put(struct buf *buf, int32_t code);
 size_t utf8_count(struct str text);
 bool utf8_is_valid(struct str text);
 
