@@ -45,23 +45,28 @@ template <int D> struct tile_ring {
           barriers(shared + L::BARRIERS + which * STAGES * 16)
     {
     }
+
     DEVICE uint32_t tile() const
     {
         return tiles + stage * L::TILE_BYTES;
     }
+
     DEVICE uint32_t full() const
     {
         return barriers + stage * 16;
     }
+
     DEVICE uint32_t empty() const
     {
         return full() + 8;
     }
+
     DEVICE void advance()
     {
         if (++stage == STAGES)
             stage = 0, phase ^= 1;
     }
+
     DEVICE void wait_full() const
     {
         mbarrier_wait(full(), phase);
@@ -73,10 +78,12 @@ template <int D> struct tile_ring {
         next.advance();
         mbarrier_wait(next.full(), next.phase + zero);
     }
+
     DEVICE void wait_empty() const
     {
         mbarrier_wait(empty(), phase ^ 1);
     }
+
     DEVICE void release()
     {
         if (lane_id() == 0)
@@ -161,13 +168,13 @@ template <int D> struct consumer {
     {
         named_barrier_sync(1 + warpgroup, 32 * CONSUMER_WARPS);
     }
+
     DEVICE void pass_turn() const
     {
         named_barrier_arrive(2 - warpgroup, 32 * CONSUMER_WARPS);
     }
 
-    /* rows_tile cycles: the next Q lands, moves to registers, then the last output leaves.
-     */
+    /* rows_tile cycles: the next Q lands, moves to registers, then the last output leaves. */
     DEVICE void prefetch_q(const attention_item &it) const
     {
         __syncwarp();
@@ -325,9 +332,8 @@ __global__ void __launch_bounds__(THREADS, 1)
 
 PFN_cuTensorMapEncodeTiled_v12000 encode_tensor_map;
 
-/* The cache as (64 columns, 8 tokens, column half, token group of any head, page). One box is one
- * page.
- */
+/* The cache as (64 columns, 8 tokens, column half, token group of any head, page), so that one box
+ * is one page. */
 bool make_map(CUtensorMap *map, const attention_config &c, const bf16 *cache, int64_t page_stride,
               int num_pages)
 {
