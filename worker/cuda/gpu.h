@@ -1,5 +1,4 @@
-/* The back end's operations on the current device, with no check of the device or of its results.
- */
+/* The back end's operations on the current device, without the checks that cuda.c makes first. */
 #pragma once
 
 #include "worker/model/backend.h"

@@ -13,8 +13,7 @@ struct weights_layer {
     struct matmul_linear down;
 };
 
-/* The vocabulary is padded with zero rows to a multiple of 8, which keeps rows of logits aligned.
- */
+/* The vocabulary is padded with zero rows to a multiple of 8, to align rows of logits. */
 struct weights {
     struct matmul_linear embedding, output; /* one matrix when tied */
     struct weights_layer *layers;

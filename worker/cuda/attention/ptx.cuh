@@ -105,8 +105,7 @@ DEVICE void mma(float *d, const uint32_t *a, const uint32_t *b)
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-/* Programmatic dependent launch: the next kernel may start early, then waits for this one's writes.
- */
+/* Programmatic dependent launch: the next kernel may start early, then waits for our writes. */
 DEVICE void allow_next_kernel()
 {
 #if __CUDA_ARCH__ >= 900

@@ -51,8 +51,7 @@ template <int D> DEVICE void read_q(uint32_t *a, uint32_t tile, int step)
     load_matrices(a, tile + tile_offset<D>(lane_id() % 16, 2 * step + lane_id() / 16));
 }
 
-/* The causal mask. It also hides slots past the sequence's end, NaN included: it overwrites scores.
- */
+/* Also hides slots past the sequence's end, NaN included, since it overwrites the scores. */
 struct causal_mask {
     int last[2]; /* last visible KV token of this lane's two rows, less the lane's column offset */
     int all_see; /* every row of the warp sees the tokens before this one */
