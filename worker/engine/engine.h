@@ -77,11 +77,11 @@ uint32_t engine_tokens_max(const struct engine *engine);
 struct engine_request {
     /* These three arrays are copied by engine_submit(). */
     const int32_t *prompt;
-    uint32_t prompt_tokens;
     const struct engine_mark *marks; /* in order of `end_tokens` */
-    size_t mark_count;
     /* For replaying traces: if set, `output_tokens_max` tokens that replace the sampled ones. */
     const int32_t *forced_output;
+    size_t mark_count;
+    uint32_t prompt_tokens;
 
     uint8_t scope[ENGINE_SCOPE_BYTES]; /* a digest of the cache salt; no page serves two scopes */
     uint32_t output_tokens_max;        /* at least 1; cut to fit engine_tokens_max() */

@@ -183,8 +183,8 @@ float survival_worth(const struct survival *survival, uint8_t group, int64_t age
 {
     const float *worths = survival->worths[group];
     size_t age = age_of(age_us);
-    if (age == SURVIVAL_AGES - 1)
-        return worths[age];
+    if (age == SURVIVAL_AGES - 1) /* it goes on falling, or such a page could stay for ever */
+        return worths[age] * (float)age_start_us(age) / (float)age_us;
     float along = (float)(age_us - age_start_us(age)) / age_length_us(age);
     return worths[age] + along * (worths[age + 1] - worths[age]);
 }
