@@ -1,6 +1,7 @@
 # make            build into build/
 # make run        start a router and two workers (MODEL= takes a hub name or a folder)
 # make test       every test that needs no GPU
+# make bench      compare routing rules on modelled workers
 # make lint       clang-format, clang-tidy, ruff and mypy
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
@@ -16,12 +17,17 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 include mk/build.mk
 include mk/test.mk
 
-.PHONY: run clean
+.PHONY: run bench clean
 # The build is a second make, so that it finds the libraries that were just installed.
 run:
 	@scripts/install-packages build
 	@$(MAKE) all
 	@exec build/warmpath up --model '$(MODEL)'
+
+bench:
+	@scripts/install-packages build
+	@$(MAKE) build/warmpath-bench
+	@build/warmpath-bench burst
 
 clean:
 	rm -rf build

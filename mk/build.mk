@@ -61,7 +61,7 @@ USES_bench := $(OUT)/lib/bench.a $(OUT)/lib/worker.a $(USES_router)
 
 -include mk/cuda.mk
 
-PROGRAMS := $(addprefix $(OUT)/,warmpath warmpath-router warmpath-worker)
+PROGRAMS := $(addprefix $(OUT)/,warmpath warmpath-router warmpath-worker warmpath-bench)
 
 .PHONY: all
 all: $(PROGRAMS)
@@ -69,6 +69,7 @@ all: $(PROGRAMS)
 $(OUT)/warmpath: $(call objects,router/cli/main.c) $(USES_router)
 $(OUT)/warmpath-router: $(call objects,router/main.c) $(USES_router)
 $(OUT)/warmpath-worker: $(call objects,worker/main.c) $(USES_worker)
+$(OUT)/warmpath-bench: $(call objects,bench/main.c) $(USES_bench)
 $(PROGRAMS):
 	@echo "  link  $@"
 	@$(LINK)

@@ -36,6 +36,18 @@ static inline struct prefill prefill_between(double cached_tokens, double prompt
     return (struct prefill){fresh, fresh * (cached_tokens + fresh / 2)};
 }
 
+/* Loading a token from host memory against computing it: 48 GB/s against an H100's prefill. Slower
+ * devices only make the tier a better bargain. */
+#define HOST_TOKEN_COST (1.0 / 7)
+
+static inline struct prefill prefill_with_host(double cached_tokens, double host_tokens,
+                                               double prompt_tokens)
+{
+    struct prefill prefill = prefill_between(cached_tokens, prompt_tokens);
+    prefill.tokens += host_tokens * HOST_TOKEN_COST;
+    return prefill;
+}
+
 /* Until the first sample, times are only good for comparing with each other. */
 void cost_init(struct cost *cost);
 void cost_learn(struct cost *cost, const struct cost_sample *sample);

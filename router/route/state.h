@@ -82,17 +82,5 @@ void choice_book(struct route *route, const struct choice *choice, int64_t now_u
 struct openings choice_openings(const struct route *route, const struct route_group *group,
                                 int64_t now_us);
 
-/* Loading a token from host memory against computing it: 48 GB/s against an H100's prefill. Slower
- * devices only make the tier a better bargain. */
-#define HOST_TOKEN_COST (1.0 / 7)
-
-static inline struct prefill prefill_with_host(double cached_tokens, double host_tokens,
-                                               double prompt_tokens)
-{
-    struct prefill prefill = prefill_between(cached_tokens, prompt_tokens);
-    prefill.tokens += host_tokens * HOST_TOKEN_COST;
-    return prefill;
-}
-
 void request_send(struct route *route, struct route_request *request, const struct choice *choice,
                   int64_t now_us);

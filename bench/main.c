@@ -1,0 +1,42 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "bench/verbs.h"
+#include "common/base.h"
+
+static const struct {
+    const char *name, *summary;
+    int (*run)(int argc, char **argv);
+} verbs[] = {
+    {"burst", "compare routing rules on the built-in workloads", verb_burst},
+    {"replay", "compare them on a request trace", verb_replay},
+    {"decisions", "time the router's decisions in a large fleet", verb_decisions},
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: warmpath-bench VERB [options]\n\n", out);
+    for (size_t i = 0; i < COUNT(verbs); i++)
+        fprintf(out, "  %-10s %s\n", verbs[i].name, verbs[i].summary);
+    fputs("\nEach verb takes --help.\n", out);
+}
+
+int main(int argc, char **argv)
+{
+    const char *verb = argc > 1 ? argv[1] : "";
+    for (size_t i = 0; i < COUNT(verbs); i++)
+        if (!strcmp(verb, verbs[i].name))
+            return verbs[i].run(argc - 1, argv + 1);
+    if (!strcmp(verb, "--version")) {
+        puts("warmpath-bench " WARMPATH_VERSION);
+        return 0;
+    }
+    if (!strcmp(verb, "--help") || !strcmp(verb, "-h")) {
+        print_usage(stdout);
+        return 0;
+    }
+    if (*verb)
+        fprintf(stderr, "warmpath-bench: there is no verb \"%s\"\n", verb);
+    print_usage(stderr);
+    return 2;
+}
