@@ -37,7 +37,7 @@ static void multiply_with_blas(const struct product *product, struct scratch *sc
     const struct tensor *weight = product->weight;
     for (uint32_t column = 0; column < weight->columns; column += PANEL_DEPTH) {
         uint32_t depth = MIN((uint32_t)PANEL_DEPTH, weight->columns - column);
-        widen_panel(scratch->panel, product, column, depth);
+        widen_rows(scratch->panel, weight, product->first_row, product->rows, column, depth);
         cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)product->tokens,
                     (int)product->rows, (int)depth, 1, product->input + column,
                     (int)weight->columns, scratch->panel, PANEL_DEPTH, column ? 1 : 0,
@@ -49,7 +49,7 @@ const struct kernels kernels_portable = {
     .name = "OpenBLAS",
     .multiply_narrow = multiply_narrow,
     .multiply_wide = multiply_with_blas,
-    .wide_tokens = 13,
+    .wide_tokens = 8,
     .tile_tokens = 1,
     .attend = attend,
     ROW_KERNELS,

@@ -98,9 +98,10 @@ int cpu_memory_map(struct cpu *cpu, struct error *error)
     if (memory == MAP_FAILED)
         return error_set(error, "cannot reserve %zu MiB for the KV cache: %s",
                          cpu->memory_bytes / MIB, strerror(errno));
-    madvise(memory, cpu->memory_bytes, MADV_HUGEPAGE);
     cpu->memory = memory;
     carve_all(cpu);
+    /* Not the pool: its first token would wait for a huge page to be cleared for every head. */
+    madvise(memory, (size_t)((char *)cpu->pool - (char *)memory), MADV_HUGEPAGE);
     return 0;
 }
 

@@ -10,18 +10,22 @@ enum { TILE_KEYS = TILE_VECTORS * LANES };
 
 _Static_assert(KEY_BLOCK % TILE_KEYS == 0 && PAGE_TOKENS % LANES == 0, "whole tiles");
 
-/* Up to KEY_BLOCK keys, and where their pages are. */
+enum { BLOCK_PAGES = KEY_BLOCK / PAGE_TOKENS };
+
+/* Up to KEY_BLOCK keys, and where their pages are, followed by the next block's. The first rows to
+ * read a page's keys prefetch its values, and those that read its values the next block's keys. */
 struct key_block {
     size_t first, count;
-    const float *pages[KEY_BLOCK / PAGE_TOKENS];
+    const float *pages[2 * BLOCK_PAGES];
 };
 
 INLINE void score_tile(int rows, float *scores, const float *queries, size_t head_dim,
-                       const float *const *keys)
+                       const float *const *keys, bool first)
 {
     struct tile tile;
     tile_start(&tile, rows, TILE_VECTORS, NULL, 0);
-    tile_add(&tile, rows, TILE_VECTORS, queries, head_dim, keys, PAGE_TOKENS, head_dim);
+    tile_add(&tile, rows, TILE_VECTORS, queries, head_dim, keys, PAGE_TOKENS, head_dim,
+             first ? (ptrdiff_t)head_dim * PAGE_TOKENS : 0);
     tile_store(&tile, rows, TILE_VECTORS, scores, KEY_BLOCK);
 }
 
@@ -36,8 +40,8 @@ TARGET static void score_block(float *scores, const struct attention *attention,
         for (size_t row = 0; row < attention->rows; row += TILE_ROWS) {
             size_t rows = MIN((size_t)TILE_ROWS, attention->rows - row);
             WITH_CONSTANT(rows, TILE_ROWS, score_tile, scores + row * KEY_BLOCK + key,
-                          attention->queries + row * attention->head_dim, attention->head_dim,
-                          keys);
+                          attention->queries + row * attention->head_dim, attention->head_dim, keys,
+                          row == 0);
         }
     }
 }
@@ -90,14 +94,18 @@ TARGET static void weigh_block(float *scores, const struct attention *attention,
 
 /* Reads no slot past the block's end, since a weight of 0 would not hide a NaN there. */
 INLINE void mix_tile(int rows, int vectors, float *values, const float *weights,
-                     const struct key_block *block, size_t offset, size_t stride)
+                     const struct key_block *block, size_t column, size_t head_dim, bool first)
 {
+    size_t stride = kv_value_stride(head_dim);
     struct tile tile;
     tile_start(&tile, rows, vectors, values, stride);
-    for (size_t key = 0; key < block->count; key += PAGE_TOKENS)
-        tile_add_adjacent(&tile, rows, vectors, weights + key, KEY_BLOCK,
-                          block->pages[key / PAGE_TOKENS] + offset, stride,
-                          MIN((size_t)PAGE_TOKENS, block->count - key));
+    for (size_t key = 0; key < block->count; key += PAGE_TOKENS) {
+        const float *const *page = &block->pages[key / PAGE_TOKENS];
+        const float *stored = *page + head_dim * PAGE_TOKENS;
+        tile_add_adjacent(&tile, rows, vectors, weights + key, KEY_BLOCK, stored + column, stride,
+                          MIN((size_t)PAGE_TOKENS, block->count - key),
+                          first ? page[BLOCK_PAGES] - stored : 0);
+    }
     tile_store(&tile, rows, vectors, values, stride);
 }
 
@@ -106,11 +114,10 @@ INLINE void mix_columns(int vectors, size_t column, const float *weights,
                         struct attention_sums *sums)
 {
     size_t stride = kv_value_stride(attention->head_dim);
-    size_t offset = (size_t)attention->head_dim * PAGE_TOKENS + column;
     for (size_t row = 0; row < attention->rows; row += TILE_ROWS) {
         size_t rows = MIN((size_t)TILE_ROWS, attention->rows - row);
         WITH_CONSTANT(rows, TILE_ROWS, mix_tile, vectors, sums->values + row * stride + column,
-                      weights + row * KEY_BLOCK, block, offset, stride);
+                      weights + row * KEY_BLOCK, block, column, attention->head_dim, row == 0);
     }
 }
 
@@ -137,7 +144,7 @@ TARGET static void attend(const struct attention *attention, struct attention_su
         struct key_block block = {first, MIN((size_t)KEY_BLOCK, attention->end_key - first), {0}};
         /* Past the end, the last page stands in, and its scores are masked. */
         for (size_t i = 0; i < COUNT(block.pages); i++) {
-            size_t key = first + MIN(i * PAGE_TOKENS, block.count - 1);
+            size_t key = MIN(first + i * PAGE_TOKENS, attention->end_key - 1);
             block.pages[i] = attention->pool + attention->pages[key / PAGE_TOKENS] *
                                                    kv_page_floats(attention->head_dim);
         }

@@ -18,8 +18,8 @@ INLINE void dot_block(int tokens, int rows, enum dtype dtype, const struct produ
     for (size_t k = 0; k < whole; k += LANES) {
         /* The rows that come next, in order of address: hardware prefetch stops at each page. */
         size_t ahead = rows * (row_bytes + k * dtype_bytes(dtype));
-        UNROLLED (line, (int)howmany(rows * LANES * dtype_bytes(dtype), 64))
-            __builtin_prefetch(weights + ahead + line * 64);
+        UNROLLED (line, (int)howmany(rows * LANES * dtype_bytes(dtype), CACHE_LINE))
+            __builtin_prefetch(weights + ahead + line * CACHE_LINE);
         UNROLLED (r, rows) {
             vec weight = load_as(dtype, weights + r * row_bytes, k);
             UNROLLED (t, tokens)

@@ -23,7 +23,7 @@ typedef float quad __attribute__((vector_size(16)));
 #define UNROLLED(index, count)                                                                     \
     _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
 
-enum { TILE_ROWS = 6 };
+enum { TILE_ROWS = 6, CACHE_LINE = 64 };
 
 INLINE vec load(const void *at)
 {
@@ -91,14 +91,16 @@ INLINE void widen_as(enum dtype dtype, float *out, const void *data, size_t firs
         out[i] = dtype_load(dtype, data, first + i);
 }
 
-/* Converts `depth` columns of the product's rows to floats, in rows of PANEL_DEPTH. */
-INLINE void widen_panel(float *panel, const struct product *product, uint32_t column,
-                        uint32_t depth)
+/* Converts a block of the weight to floats, in rows of PANEL_DEPTH. */
+INLINE void widen_rows(float *panel, const struct tensor *weight, size_t first_row, size_t rows,
+                       size_t column, size_t depth)
 {
-    const struct tensor *weight = product->weight;
-    for (size_t row = 0; row < product->rows; row++) {
-        size_t first = (product->first_row + row) * weight->columns + column;
-        widen_as(weight->dtype, panel + row * PANEL_DEPTH, weight->data, first, depth);
+    for (size_t row = 0; row < rows; row++, panel += PANEL_DEPTH) {
+        size_t first = (first_row + row) * weight->columns + column;
+        if (weight->dtype == DTYPE_BF16) /* the usual type gets a loop without a branch */
+            widen_as(DTYPE_BF16, panel, weight->data, first, depth);
+        else
+            widen_as(weight->dtype, panel, weight->data, first, depth);
     }
 }
 
@@ -115,11 +117,15 @@ INLINE void tile_start(struct tile *tile, int rows, int vectors, const float *fr
             tile->sums[r][v] = from ? load(from + r * stride + v * LANES) : splat(0);
 }
 
-/* sums[r][v] += the sum over k < depth of scalars[r][k] * the vector at columns[v][k * step]. */
+/* sums[r][v] += the sum over k < depth of scalars[r][k] * the vector at columns[v][k * step].
+ * Unless `ahead` is 0, it prefetches what lies that many floats past each vector. */
 INLINE void tile_add(struct tile *tile, int rows, int vectors, const float *scalars, size_t stride,
-                     const float *const *columns, size_t step, size_t depth)
+                     const float *const *columns, size_t step, size_t depth, ptrdiff_t ahead)
 {
     for (size_t k = 0; k < depth; k++) {
+        if (ahead)
+            UNROLLED (line, (int)howmany(vectors * sizeof(vec), CACHE_LINE))
+                __builtin_prefetch(columns[line * CACHE_LINE / sizeof(vec)] + k * step + ahead);
         vec loaded[TILE_VECTORS];
         UNROLLED (v, vectors)
             loaded[v] = load(columns[v] + k * step);
@@ -131,12 +137,13 @@ INLINE void tile_add(struct tile *tile, int rows, int vectors, const float *scal
 
 /* The same, for columns that lie side by side. */
 INLINE void tile_add_adjacent(struct tile *tile, int rows, int vectors, const float *scalars,
-                              size_t stride, const float *first_column, size_t step, size_t depth)
+                              size_t stride, const float *first_column, size_t step, size_t depth,
+                              ptrdiff_t ahead)
 {
     const float *columns[TILE_VECTORS];
     UNROLLED (v, vectors)
         columns[v] = first_column + v * LANES;
-    tile_add(tile, rows, vectors, scalars, stride, columns, step, depth);
+    tile_add(tile, rows, vectors, scalars, stride, columns, step, depth, ahead);
 }
 
 INLINE void tile_store(const struct tile *tile, int rows, int vectors, float *to, size_t stride)

@@ -56,37 +56,76 @@ TARGET static void pack(float *packed, const float *input, uint32_t tokens, uint
     transpose(packed, padded, input, width, tokens, width);
 }
 
-/* `sums` is [rows][TILE_TOKENS]. */
-INLINE void multiply_tiles(int vectors, float *sums, bool resume, const float *panel, size_t rows,
-                           const float *packed, size_t depth)
+/* A product's rows, over one range of columns and one tile of tokens. */
+struct pass {
+    const struct product *product;
+    size_t column, depth;
+    const float *packed;
+    float *sums; /* [rows][TILE_TOKENS] */
+    float *panel;
+    bool first, only; /* of the tiles of tokens */
+};
+
+/* The first pass widens each few rows just before it uses them, and meanwhile prefetches the next,
+ * so that reading the weights overlaps with the arithmetic. */
+INLINE void add_fresh_rows(struct tile *tile, int vectors, const struct pass *pass, size_t row)
 {
-    for (size_t row = 0; row < rows; row += TILE_ROWS) {
+    const struct tensor *weight = pass->product->weight;
+    size_t first_row = pass->product->first_row + row;
+    size_t element_bytes = dtype_bytes(weight->dtype), row_bytes = weight->columns * element_bytes;
+    const char *next = (const char *)weight->data + (first_row + TILE_ROWS) * row_bytes +
+                       pass->column * element_bytes;
+
+    /* A last tile's spare rows see older weights, and their sums are dropped. */
+    float *panel = pass->panel + (pass->only ? 0 : row * PANEL_DEPTH);
+    widen_rows(panel, weight, first_row, MIN((size_t)TILE_ROWS, pass->product->rows - row),
+               pass->column, pass->depth);
+    size_t line = CACHE_LINE / element_bytes;
+    for (size_t k = 0; k < pass->depth; k += line) {
+        UNROLLED (r, TILE_ROWS)
+            __builtin_prefetch(next + r * row_bytes + k * element_bytes, 0, 2);
+        tile_add_adjacent(tile, TILE_ROWS, vectors, panel + k, PANEL_DEPTH,
+                          pass->packed + k * vectors * LANES, vectors * LANES,
+                          MIN(line, pass->depth - k), 0);
+    }
+}
+
+INLINE void run_pass(int vectors, const struct pass *pass)
+{
+    for (size_t row = 0; row < pass->product->rows; row += TILE_ROWS) {
         struct tile tile;
-        float *place = sums + row * TILE_TOKENS;
-        tile_start(&tile, TILE_ROWS, vectors, resume ? place : NULL, TILE_TOKENS);
-        tile_add_adjacent(&tile, TILE_ROWS, vectors, panel + row * PANEL_DEPTH, PANEL_DEPTH, packed,
-                          vectors * LANES, depth);
-        tile_store(&tile, TILE_ROWS, vectors, place, TILE_TOKENS);
+        float *sums = pass->sums + row * TILE_TOKENS;
+        tile_start(&tile, TILE_ROWS, vectors, pass->column ? sums : NULL, TILE_TOKENS);
+        if (pass->first)
+            add_fresh_rows(&tile, vectors, pass, row);
+        else
+            tile_add_adjacent(&tile, TILE_ROWS, vectors, pass->panel + row * PANEL_DEPTH,
+                              PANEL_DEPTH, pass->packed, vectors * LANES, pass->depth, 0);
+        tile_store(&tile, TILE_ROWS, vectors, sums, TILE_TOKENS);
     }
 }
 
 TARGET static void multiply_wide(const struct product *product, struct scratch *scratch)
 {
-    size_t width = product->weight->columns, stride = product->weight->rows, rows = product->rows;
+    size_t width = product->weight->columns, stride = product->weight->rows;
     for (size_t column = 0; column < width; column += PANEL_DEPTH) {
-        size_t depth = MIN((size_t)PANEL_DEPTH, width - column);
-        /* A last tile's spare rows see older weights, and their sums are dropped. */
-        widen_panel(scratch->panel, product, column, depth);
         for (size_t token = 0; token < product->tokens; token += TILE_TOKENS) {
             size_t tokens = MIN((size_t)TILE_TOKENS, product->tokens - token);
             size_t vectors = howmany(tokens, LANES);
-            const float *packed = product->input + token * width + column * vectors * LANES;
-            float *sums = scratch->sums + token * PANEL_ROWS;
-            WITH_CONSTANT(vectors, TILE_VECTORS, multiply_tiles, sums, column > 0, scratch->panel,
-                          rows, packed, depth);
-            if (column + depth == width)
-                transpose(product->output + token * stride + product->first_row, stride, sums,
-                          TILE_TOKENS, rows, tokens);
+            struct pass pass = {
+                .product = product,
+                .column = column,
+                .depth = MIN((size_t)PANEL_DEPTH, width - column),
+                .packed = product->input + token * width + column * vectors * LANES,
+                .sums = scratch->sums + token * PANEL_ROWS,
+                .panel = scratch->panel,
+                .first = token == 0,
+                .only = tokens == product->tokens,
+            };
+            WITH_CONSTANT(vectors, TILE_VECTORS, run_pass, &pass);
+            if (column + pass.depth == width)
+                transpose(product->output + token * stride + product->first_row, stride, pass.sums,
+                          TILE_TOKENS, product->rows, tokens);
         }
     }
 }
