@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
+from tests.support.texts import write_tokenizer
+
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAMILIES = ("llama", "qwen2", "qwen3")
 
@@ -88,12 +90,17 @@ def write_tensors(folder, tensors, shards=1):
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
-def write_model(folder, family="llama", *, seed=0, dtype="bfloat16", shards=1, **settings):
+def write_model(
+    folder, family="llama", *, seed=0, dtype="bfloat16", shards=1, tokenizer=False, **settings
+):
     """Returns the folder. `settings` are config.json's keys, such as `rope_parameters`,
-    `attention_bias` or `tie_word_embeddings`."""
+    `attention_bias` or `tie_word_embeddings`. `tokenizer` adds the family's, and its template."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     config = model_config(family, dtype=dtype, **settings)
+    if tokenizer:
+        ids = write_tokenizer(folder, family, config["vocab_size"])
+        config["eos_token_id"] = settings.get("eos_token_id", ids["eos"])
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     write_tensors(folder, seeded_tensors(config, seed, dtype), shards)
     return folder

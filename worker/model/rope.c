@@ -118,8 +118,10 @@ static int scale(struct model_config *config, const struct jvalue *root,
 
 int rope_read(struct model_config *config, const struct jvalue *root, struct error *error)
 {
-    const char *key =
-        jvalue_first(jvalue_get(root, "rope_scaling")) ? "rope_scaling" : "rope_parameters";
+    /* The old spelling wins, unless it is null or empty. */
+    const struct jvalue *old = jvalue_get(root, "rope_scaling");
+    bool use_old = old && (old->type != JVALUE_OBJECT || old->count);
+    const char *key = use_old ? "rope_scaling" : "rope_parameters";
     const struct jvalue *settings = jvalue_get(root, key);
     if (settings && settings->type != JVALUE_OBJECT)
         return error_set(error, "%s must be an object", key);

@@ -19,6 +19,8 @@ from tests.support.programs import ROOT, program
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 # The norm of a token's error over the norm of its logits. cuda keeps activations and KV in bf16.
 TOLERANCE = {"cpu": 1e-4, "cuda": 3e-2}[DEVICE]
+# Thirty layers add up more rounding than the seeded models' two.
+REAL_TOLERANCE = {"cpu": 1e-4, "cuda": 1e-1}[DEVICE]
 PAGE = 16
 cpu_only = pytest.mark.skipif(DEVICE != "cpu", reason="about the cpu back end's kernels")
 
@@ -144,7 +146,7 @@ def expected_logits(model, script):
     return expected
 
 
-def check(folder, script, device=DEVICE, threads=3, variant=None):
+def check(folder, script, device=DEVICE, threads=3, variant=None, tolerance=TOLERANCE):
     probe = program("tests/worker/model/backend_probe", variant)
     run = subprocess.run(
         [probe, folder, device, str(script.pool_pages), str(script.host_pages), str(threads)],
@@ -165,7 +167,7 @@ def check(folder, script, device=DEVICE, threads=3, variant=None):
             got = np.frombuffer(run.stdout, np.float32, len(want), offset + 4)
             offset += 4 + got.nbytes
             error = np.linalg.norm(got - want) / np.linalg.norm(want)
-            assert error <= TOLERANCE, f"step {number}, after {end} tokens"  # NaN fails
+            assert error <= tolerance, f"step {number}, after {end} tokens"  # NaN fails
             assert got[sampled] == got.max()
             worst = max(worst, error)
     assert offset == len(run.stdout) and expected
@@ -267,4 +269,4 @@ def test_real_model():
     tokens = AutoTokenizer.from_pretrained(folder).encode((ROOT / "LICENSE").read_text())
     script = script_of(WAYS, tokens[:150])
     script.chunks(tokens, script.pages(tokens), 0, 1100, 1101)
-    check(folder, script, threads=0, variant="release")
+    check(folder, script, threads=0, variant="release", tolerance=REAL_TOLERANCE)
