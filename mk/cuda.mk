@@ -21,12 +21,12 @@ CUDA_HOST_SOURCES := $(filter-out $(CUDA_FREE_SOURCES),$(call find,worker/cuda,*
 GPU_PROBES := tests/worker/cuda/attention/kernels_probe tests/worker/cuda/gpu_probe
 $(OUT)/lib/worker.a: $(call objects,$(CUDA_FREE_SOURCES))
 
-# Rewritten when the back end comes or goes, so that the code that chooses a device follows.
+# Rewritten when the back end comes or goes, so that the code that asks for it is rebuilt.
 CUDA_CHOICE := $(OUT)/cuda.choice
 ifneq ($(file < $(CUDA_CHOICE)),[$(CUDA_LEFT_OUT)])
 $(shell mkdir -p $(OUT) && echo '[$(CUDA_LEFT_OUT)]' > $(CUDA_CHOICE))
 endif
-$(call objects,worker/model/device.c): $(CUDA_CHOICE)
+$(call objects,$(shell grep -rl --include="*.c" WARMPATH_CUDA worker)): $(CUDA_CHOICE)
 
 ifdef CUDA_LEFT_OUT
 
