@@ -11,6 +11,8 @@ from tests.support.worker import Worker
 from tests.worker.serve import wire
 
 HELLO = [{"role": "user", "content": "Hello there"}]
+# The SDK marks the completions API as deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 
 
 @pytest.fixture(scope="module")

@@ -69,6 +69,24 @@ def test_blocks_move_through_the_tiers_and_predict_hits():
         assert tiers == {None, HOST, DEVICE}
 
 
+def test_the_end_of_a_message_is_tied_to_its_very_page(model):
+    """The two messages differ in bytes a token, so proportion alone would miss."""
+    system = [{"role": "system", "content": "1234567890" * 15}]
+    messages = [*system, {"role": "user", "content": " The quick brown fox" * 12}]
+    with Worker(model, kv_cache_tokens=352, eviction="lru") as worker:
+        alone = {"messages": system, "add_generation_prompt": False}
+        end = worker.post("/tokenize", alone)[1]["count"] - len(["<|im_end|>", "\n"])
+        key, seen = keys_of(CHAT, alone)[-1], set()
+        send(worker, CHAT, {"messages": messages})
+        for pages in range(9, 17):
+            send(worker, COMPLETIONS, {"prompt": [pages] * (16 * pages)})
+            held = key in Subscriber(worker).blocks
+            usage = send(worker, CHAT, {"messages": messages})
+            assert held == (usage["prompt_tokens_details"]["cached_tokens"] >= end // 16 * 16)
+            seen.add(held)
+        assert seen == {True, False}
+
+
 def test_a_subscriber_that_falls_behind_gets_a_snapshot():
     with Worker(kv_cache_tokens=640000, timing_speed=1e5, eviction="lru") as worker:
         slow = Subscriber(worker, receive_bytes=4096)

@@ -55,7 +55,7 @@ def test_a_slow_reader_gets_all_its_text_in_fewer_events():
 
 
 def test_others_are_served_while_a_huge_prompt_is_tokenized(worker):
-    huge = wire.start(worker, prompt=random.Random(1).randbytes(1500000).hex())
+    huge = wire.start(worker, prompt=random.Random(1).randbytes(6000000).hex())
     small = {"prompt": "a", "max_tokens": 1}
     assert answers(f"{worker.url}/health") and worker.post("/v1/completions", small)[0] == 200
     huge.sock.setblocking(False)
@@ -86,7 +86,7 @@ def test_requests_that_outlast_the_drain_get_errors():
 
 @pytest.mark.parametrize("variant", [None, "tsan"] if DEVICE == "cpu" else [None])
 def test_a_crowd_that_comes_and_goes(model, variant):
-    """The cache is so small that requests are preempted and pages go to the host tier."""
+    """The cache is too small for them all, so they wait and pages go to the host tier."""
 
     def visit(seed):
         rng = random.Random(seed)
@@ -105,7 +105,7 @@ def test_a_crowd_that_comes_and_goes(model, variant):
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(visit, range(30)))
         wait_for_load(worker, 0)
-        assert worker.metric("kv_usage_ratio") == 0
+        assert worker.metric("kv_usage_ratio") == 0 < worker.metric("host_used_tokens")
 
 
 def test_a_start_that_cannot_work_says_why(worker, model, tmp_path):

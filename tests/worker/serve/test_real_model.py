@@ -8,9 +8,10 @@ from tests.support.worker import Worker
 
 @pytest.mark.hub
 def test_greedy_answers_equal_those_of_transformers():
+    torch.set_num_threads(1)  # its threads spin, which is slow on a busy machine
     tokenizer = AutoTokenizer.from_pretrained(REAL_MODEL)
     model = AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)
-    flags = {"device": "cpu", "threads": 2, "kv_cache_tokens": 1024}
+    flags = {"device": "cpu", "kv_cache_tokens": 1024}
     with Worker(REAL_MODEL, variant="release", **flags) as worker:
         messages, finishes = [], []
         for question in [
