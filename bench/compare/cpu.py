@@ -60,7 +60,7 @@ def time_warmpath(folder: Path, device: str, threads: int, prompts: list[list[in
         [span(row, length + turn, prompt[:1]) for row, prompt in enumerate(prompts)]
         for turn in range(DECODES)
     ]
-    # The first step is a warm-up, which maps the weights into the process.
+    # The first step is a warm-up, as the other engines get.
     steps = [decodes[0], *prefills, *decodes]
     output = subprocess.run(
         [str(PROBE), str(folder), device, str(len(prompts) * pages), "0", str(threads)],

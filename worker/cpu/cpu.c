@@ -170,6 +170,7 @@ struct backend *cpu_open_with(const struct kernels *kernels, const struct model 
         cpu_free(&cpu->backend);
         return NULL;
     }
+    model_preload(model);
     log_debug("cpu back end: %u threads, %s kernels", threads, kernels->name);
     return &cpu->backend;
 }

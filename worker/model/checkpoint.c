@@ -161,6 +161,12 @@ void checkpoint_free(struct checkpoint *checkpoint)
     free(checkpoint);
 }
 
+void checkpoint_preload(const struct checkpoint *checkpoint)
+{
+    for (size_t i = 0; i < checkpoint->file_count; i++)
+        madvise((void *)checkpoint->files[i].data, checkpoint->files[i].len, MADV_POPULATE_READ);
+}
+
 const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name)
 {
     struct named_tensor wanted = {.name = (char *)name};

@@ -13,6 +13,9 @@ struct checkpoint;
 struct checkpoint *checkpoint_open(const char *folder, struct error *error);
 void checkpoint_free(struct checkpoint *checkpoint);
 
+/* Reads the files into memory now, rather than when they are first touched. Only a hint. */
+void checkpoint_preload(const struct checkpoint *checkpoint);
+
 /* Marks the tensor as used. NULL if there is none of that name. */
 const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name);
 

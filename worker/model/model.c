@@ -127,6 +127,12 @@ int model_load(struct model *model, const char *folder, struct error *error)
     return -1;
 }
 
+void model_preload(const struct model *model)
+{
+    if (model->checkpoint)
+        checkpoint_preload(model->checkpoint);
+}
+
 /* Before there is memory to fill, a walk only counts. */
 static int fill_at_random(struct walk *walk, const char *name, struct tensor *tensor)
 {

@@ -33,6 +33,9 @@ struct model {
  * there is nothing to free. */
 int model_load(struct model *model, const char *folder, struct error *error);
 
+/* Touches them all, so that the first request does not wait for the disk. */
+void model_preload(const struct model *model);
+
 /* A model of that shape with seeded bf16 weights, scaled to give logits of about unit size. */
 int model_generate(struct model *model, const struct model_config *config, uint64_t seed,
                    struct error *error);

@@ -234,10 +234,10 @@ def test_variant(tmp_path, variant):
 
 
 def test_folder_that_transformers_saved(tmp_path):
-    reference_model(write_model(tmp_path / "first", "qwen3")).save_pretrained(
-        tmp_path / "saved", max_shard_size="2MB"
-    )
-    check(tmp_path / "saved", script_of([whole], random_tokens(40)))
+    first = write_model(tmp_path / "first", "qwen3", tokenizer=True)
+    reference_model(first).save_pretrained(tmp_path / "saved", max_shard_size="2MB")
+    tokens = AutoTokenizer.from_pretrained(first).encode("Saved in shards, by the library itself.")
+    check(tmp_path / "saved", script_of([whole], tokens))
 
 
 def test_long_prompt_and_wide_batch(tmp_path):

@@ -19,9 +19,10 @@ typedef float quad __attribute__((vector_size(16)));
 /* For functions whose size arguments are constants at each call, so that loops unroll and arrays of
  * vectors become registers. */
 #define INLINE TARGET static inline __attribute__((always_inline))
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is a declarator */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `index` is a declarator */
 #define UNROLLED(index, count)                                                                     \
     _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 enum { TILE_ROWS = 6, CACHE_LINE = 64 };
 
