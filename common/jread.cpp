@@ -172,9 +172,7 @@ void jreader_free(jreader *reader)
 
 const jvalue *jreader_borrow(jreader *reader, const struct buf *text, struct error *error)
 {
-    str json = buf_str(text);
-    if (str_starts(json, "\xef\xbb\xbf"))
-        json = str_skip(json, 3);
+    str json = str_without_bom(buf_str(text));
     reader->values.clear();
     reader->saw_broken_escape = false;
 

@@ -47,6 +47,11 @@ static inline struct str str_skip(struct str text, size_t count)
     return count ? (struct str){text.data + count, text.len - count} : text;
 }
 
+static inline struct str str_without_bom(struct str text)
+{
+    return str_skip(text, str_starts(text, "\xef\xbb\xbf") ? 3 : 0);
+}
+
 /* Without leading and trailing ASCII white space. */
 struct str str_trim(struct str text);
 

@@ -1,9 +1,11 @@
 #include "proto/address.h"
 
+#include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/str.h"
 
@@ -46,4 +48,32 @@ bool address_is_loopback(const struct sockaddr_storage *address)
     if (address->ss_family == AF_INET6)
         return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
     return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+static int bind_socket(struct sockaddr_storage *address, int shared, struct error *error)
+{
+    int descriptor = socket(address->ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
+    socklen_t len = sizeof *address;
+    if (descriptor >= 0 && !setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) &&
+        !setsockopt(descriptor, SOL_SOCKET, SO_REUSEPORT, &shared, sizeof shared) &&
+        !bind(descriptor, (struct sockaddr *)address, len) &&
+        !getsockname(descriptor, (struct sockaddr *)address, &len))
+        return descriptor;
+
+    const char *cause = strerror(errno);
+    char text[ADDRESS_TEXT_BYTES];
+    if (descriptor >= 0)
+        close(descriptor);
+    return error_set(error, "cannot listen on %s: %s", address_format(address, text), cause);
+}
+
+int address_bind_shared(struct sockaddr_storage *address, struct error *error)
+{
+    return bind_socket(address, true, error);
+}
+
+int address_check_free(struct sockaddr_storage *address, struct error *error)
+{
+    int descriptor = bind_socket(address, false, error);
+    return descriptor < 0 ? -1 : close(descriptor);
 }

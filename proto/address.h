@@ -14,3 +14,8 @@ int address_parse(struct sockaddr_storage *address, const char *text, struct err
 const char *address_format(const struct sockaddr_storage *address, char text[ADDRESS_TEXT_BYTES]);
 
 bool address_is_loopback(const struct sockaddr_storage *address);
+
+/* Returns a socket that others of this program may bind beside, or -1. Writes back a port of 0. */
+int address_bind_shared(struct sockaddr_storage *address, struct error *error);
+/* Fails if any program listens there. Writes back a port of 0 as one that is free. */
+int address_check_free(struct sockaddr_storage *address, struct error *error);

@@ -6,15 +6,20 @@ static const struct {
     const char *name, *path;
     bool prefills, anthropic;
 } apis[API_COUNT] = {
-    [API_NONE] = {"other", ""},
-    [API_CHAT] = {"chat", "/v1/chat/completions", .prefills = true},
-    [API_COMPLETIONS] = {"completions", "/v1/completions", .prefills = true},
-    [API_MESSAGES] = {"messages", "/v1/messages", .prefills = true, .anthropic = true},
-    [API_RESPONSES] = {"responses", "/v1/responses", .prefills = true},
-    [API_EMBEDDINGS] = {"embeddings", "/v1/embeddings", .prefills = true},
-    [API_MESSAGES_COUNT] = {"count_tokens", "/v1/messages/count_tokens", .anthropic = true},
-    [API_RESPONSES_COUNT] = {"input_tokens", "/v1/responses/input_tokens"},
-    [API_TOKENIZE] = {"tokenize", "/tokenize"},
+    [API_NONE] = {.name = "other", .path = ""},
+    [API_CHAT] = {.name = "chat", .path = "/v1/chat/completions", .prefills = true},
+    [API_COMPLETIONS] = {.name = "completions", .path = "/v1/completions", .prefills = true},
+    [API_MESSAGES] = {.name = "messages",
+                      .path = "/v1/messages",
+                      .prefills = true,
+                      .anthropic = true},
+    [API_RESPONSES] = {.name = "responses", .path = "/v1/responses", .prefills = true},
+    [API_EMBEDDINGS] = {.name = "embeddings", .path = "/v1/embeddings", .prefills = true},
+    [API_MESSAGES_COUNT] = {.name = "count_tokens",
+                            .path = "/v1/messages/count_tokens",
+                            .anthropic = true},
+    [API_RESPONSES_COUNT] = {.name = "input_tokens", .path = "/v1/responses/input_tokens"},
+    [API_TOKENIZE] = {.name = "tokenize", .path = "/tokenize"},
 };
 
 enum api api_from_path(struct str path)

@@ -223,3 +223,9 @@ struct str http_header_value(const struct http_head *head, const char *name)
             return header.value;
     return (struct str){0};
 }
+
+struct str http_bearer_token(const struct http_head *head)
+{
+    struct str token = http_header_value(head, "authorization");
+    return str_is_nocase(str_cut(&token, ' '), "bearer") ? str_trim(token) : (struct str){0};
+}

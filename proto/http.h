@@ -28,6 +28,9 @@ bool http_next_header(struct str *fields, struct http_header *header);
 /* The first header called `name`, given in lower case; {NULL, 0} if there is none. */
 struct str http_header_value(const struct http_head *head, const char *name);
 
+/* The token of "Authorization: Bearer TOKEN"; {NULL, 0} if there is none. */
+struct str http_bearer_token(const struct http_head *head);
+
 enum http_event {
     HTTP_MORE,      /* the input is used up */
     HTTP_HEAD_DONE, /* `head` is complete, and stays valid until the next message begins */

@@ -134,6 +134,7 @@ static void on_closed(struct wire *wire)
     }
     http_parser_free(&link->parser);
     buf_free(&link->body);
+    link->pool->links--;
     free(link);
 }
 
@@ -174,6 +175,7 @@ static int start_on_new_link(struct http_fetch *fetch, struct http_pool *pool)
     if (!link)
         return UV_ENOMEM;
     link->pool = pool;
+    pool->links++;
     list_init(&link->idle);
     http_parser_init(&link->parser, HTTP_RESPONSE);
     wire_init(&link->wire, pool->loop, &events);

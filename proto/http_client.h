@@ -3,6 +3,7 @@
  * No function here calls a fetch's events back from inside itself. */
 #pragma once
 
+#include <stdatomic.h>
 #include <uv.h>
 
 #include "common/list.h"
@@ -14,11 +15,12 @@ struct http_pool {
     const struct url *url; /* borrowed */
     int64_t connect_timeout_us;
     struct list idle;
+    atomic_size_t links; /* its open connections: any thread may free the pool at 0 */
 };
 
 void http_pool_init(struct http_pool *pool, uv_loop_t *loop, const struct url *url,
                     int64_t connect_timeout_us);
-/* Closes the idle connections. The pool may be freed once it also has no fetch. */
+/* Closes the idle connections, as a few seconds of waiting also does. */
 void http_pool_clear(struct http_pool *pool);
 
 struct http_fetch;

@@ -43,7 +43,7 @@ static bool admit_body(struct http_connection *connection, size_t bytes)
         return true;
     size_t added = bytes - connection->budgeted_bytes;
     connection->budgeted_bytes = bytes;
-    if ((budget->body_bytes += added) <= budget->body_bytes_max)
+    if (atomic_fetch_add(&budget->body_bytes, added) + added <= budget->body_bytes_max)
         return true;
     http_reply_error(last_call(connection), 503, RETRY_SOON, "overloaded",
                      "request bodies fill the buffer limit of %zu bytes", budget->body_bytes_max);

@@ -1,9 +1,7 @@
 /* The listening socket, and the server's end. */
 #include "proto/http_connection.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "proto/address.h"
 
@@ -13,37 +11,19 @@ static void on_connection(uv_stream_t *listener, int status)
         http_connection_accept(listener->data);
 }
 
-/* Returns the descriptor, or -1 with errno set. */
-static int bind_socket(struct sockaddr_storage *address, int shared)
+static int listen_on(uv_tcp_t *listener, struct sockaddr_storage *address, bool joining,
+                     struct error *error)
 {
-    int descriptor = socket(address->ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
-    socklen_t len = sizeof *address;
+    /* A shared bind alone would let a second program take half of the first one's clients. */
+    if (!joining && address_check_free(address, error))
+        return -1;
+    int descriptor = address_bind_shared(address, error);
     if (descriptor < 0)
         return -1;
-    if (setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) ||
-        setsockopt(descriptor, SOL_SOCKET, SO_REUSEPORT, &shared, sizeof shared) ||
-        bind(descriptor, (struct sockaddr *)address, len) ||
-        getsockname(descriptor, (struct sockaddr *)address, &len)) {
-        close(descriptor);
-        return -1;
-    }
-    return descriptor;
-}
-
-static int listen_on(uv_tcp_t *listener, struct sockaddr_storage *address, bool joining)
-{
-    /* SO_REUSEPORT alone would let a second program take half of the first one's clients. */
-    if (!joining) {
-        int exclusive = bind_socket(address, false);
-        if (exclusive < 0)
-            return uv_translate_sys_error(errno);
-        close(exclusive);
-    }
-    int descriptor = bind_socket(address, true);
-    if (descriptor < 0)
-        return uv_translate_sys_error(errno);
     int status = uv_tcp_open(listener, descriptor);
-    return status ? status : uv_listen((uv_stream_t *)listener, SOMAXCONN, on_connection);
+    if (status || (status = uv_listen((uv_stream_t *)listener, SOMAXCONN, on_connection)))
+        return error_set(error, "cannot listen: %s", uv_strerror(status));
+    return 0;
 }
 
 static void default_to(int64_t *value_us, int64_t seconds)
@@ -69,11 +49,7 @@ struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *
     uv_tcp_init(loop, &server->listener);
     server->listener.data = server;
 
-    int status = listen_on(&server->listener, address, joining);
-    if (status) {
-        char text[ADDRESS_TEXT_BYTES];
-        error_set(error, "cannot listen on %s: %s", address_format(address, text),
-                  uv_strerror(status));
+    if (listen_on(&server->listener, address, joining, error)) {
         http_server_close(server);
         return NULL;
     }

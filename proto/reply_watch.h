@@ -13,7 +13,7 @@ struct reply_usage {
     int64_t cached_tokens, output_tokens;
 };
 
-struct reply {
+struct reply_watch {
     bool streamed;    /* server-sent events */
     bool first_token; /* output has begun; a role, a ping or `message_start` is not output */
     bool finished;    /* the stream's closing event has come */
@@ -24,11 +24,11 @@ struct reply {
     int64_t uncached_tokens, written_tokens; /* Anthropic's other two parts of the prompt */
 };
 
-void reply_init(struct reply *reply, bool streamed);
+void reply_watch_init(struct reply_watch *reply, bool streamed);
 /* Uses `reader` for the call only. */
-void reply_feed(struct reply *reply, struct jreader *reader, struct str data);
+void reply_watch_feed(struct reply_watch *reply, struct jreader *reader, struct str data);
 /* At the body's end, or on failure. Frees the window. */
-void reply_end(struct reply *reply, struct jreader *reader);
+void reply_watch_end(struct reply_watch *reply, struct jreader *reader);
 
 /* Whether an event of our own could be put here. */
-bool reply_between_events(const struct reply *reply);
+bool reply_watch_between_events(const struct reply_watch *reply);

@@ -1,10 +1,11 @@
-#include "proto/reply.h"
+#include "proto/reply_watch.h"
 
 enum { KEPT_WINDOW_BYTES = 1024 };
 
-void reply_init(struct reply *reply, bool streamed)
+void reply_watch_init(struct reply_watch *reply, bool streamed)
 {
-    *reply = (struct reply){.streamed = streamed, .usage = {-1, -1, -1}, .uncached_tokens = -1};
+    *reply =
+        (struct reply_watch){.streamed = streamed, .usage = {-1, -1, -1}, .uncached_tokens = -1};
 }
 
 static void read_count(const struct jvalue *object, const char *name, int64_t *count)
@@ -15,7 +16,7 @@ static void read_count(const struct jvalue *object, const char *name, int64_t *c
 }
 
 /* A later event may restate only some of the counts. */
-static void read_usage(struct reply *reply, const struct jvalue *usage)
+static void read_usage(struct reply_watch *reply, const struct jvalue *usage)
 {
     struct reply_usage *counts = &reply->usage;
     const struct jvalue *responses_details = jvalue_get(usage, "input_tokens_details");
@@ -55,7 +56,7 @@ static struct str find_usage(struct str text)
 }
 
 /* Parses the usage object alone: the reply around it may be megabytes, or cut short. */
-static void scan_usage(struct reply *reply, struct jreader *reader, struct str text)
+static void scan_usage(struct reply_watch *reply, struct jreader *reader, struct str text)
 {
     struct str object = find_usage(text);
     for (size_t len = 0, depth = 0; len < object.len; len++) {
@@ -86,7 +87,7 @@ static bool closes_stream(struct str event_name)
            str_is(event_name, "response.incomplete") || str_is(event_name, "response.failed");
 }
 
-static void read_line(struct reply *reply, struct jreader *reader, struct str line)
+static void read_line(struct reply_watch *reply, struct jreader *reader, struct str line)
 {
     struct error ignored;
     line = str_trim(line);
@@ -104,7 +105,7 @@ static void read_line(struct reply *reply, struct jreader *reader, struct str li
     }
 }
 
-static void keep_tail(struct reply *reply, struct str data)
+static void keep_tail(struct reply_watch *reply, struct str data)
 {
     struct buf *window = &reply->window;
     if (window->len + data.len > REPLY_WINDOW_BYTES) {
@@ -117,7 +118,7 @@ static void keep_tail(struct reply *reply, struct str data)
     buf_put(window, data);
 }
 
-static void read_window(struct reply *reply, struct jreader *reader)
+static void read_window(struct reply_watch *reply, struct jreader *reader)
 {
     read_line(reply, reader, buf_str(&reply->window));
     reply->clipped = false;
@@ -126,7 +127,7 @@ static void read_window(struct reply *reply, struct jreader *reader)
     buf_clear(&reply->window);
 }
 
-void reply_feed(struct reply *reply, struct jreader *reader, struct str data)
+void reply_watch_feed(struct reply_watch *reply, struct jreader *reader, struct str data)
 {
     for (const char *end;
          reply->streamed && data.len && (end = memchr(data.data, '\n', data.len));) {
@@ -142,7 +143,7 @@ void reply_feed(struct reply *reply, struct jreader *reader, struct str data)
     keep_tail(reply, data);
 }
 
-void reply_end(struct reply *reply, struct jreader *reader)
+void reply_watch_end(struct reply_watch *reply, struct jreader *reader)
 {
     if (!reply->streamed)
         scan_usage(reply, reader, buf_str(&reply->window));
@@ -151,7 +152,7 @@ void reply_end(struct reply *reply, struct jreader *reader)
     buf_free(&reply->window);
 }
 
-bool reply_between_events(const struct reply *reply)
+bool reply_watch_between_events(const struct reply_watch *reply)
 {
     return reply->streamed && !reply->in_event && !reply->window.len;
 }

@@ -1,0 +1,54 @@
+#include "proto/http_get.h"
+
+static struct http_get *owner(struct http_fetch *fetch)
+{
+    return CONTAINER_OF(fetch, struct http_get, fetch);
+}
+
+static void on_head(struct http_fetch *fetch, const struct http_head *head)
+{
+    owner(fetch)->status = head->status;
+}
+
+static void on_end(struct http_fetch *fetch, int status)
+{
+    struct http_get *get = owner(fetch);
+    if (status || get->body.failed)
+        get->status = status ? status : UV_ENOMEM;
+    get->on_done(get);
+}
+
+static void on_body(struct http_fetch *fetch, struct str data, bool last)
+{
+    (void)last;
+    buf_put(&owner(fetch)->body, data);
+    if (owner(fetch)->body.len > HTTP_GET_BYTES_MAX) {
+        http_fetch_cancel(fetch);
+        on_end(fetch, UV_EMSGSIZE);
+    }
+}
+
+void http_get_start(struct http_get *get, struct http_pool *pool, const char *target,
+                    struct str headers, int64_t silence_max_us, http_get_done *on_done)
+{
+    static const struct http_fetch_events events = {on_head, on_body, on_end};
+    buf_clear(&get->body);
+    buf_clear(&get->headers);
+    buf_put(&get->headers, headers);
+    get->on_done = on_done;
+    get->fetch = (struct http_fetch){.events = &events,
+                                     .method = STR("GET"),
+                                     .target = str_from(target),
+                                     .headers = buf_str(&get->headers),
+                                     .silence_max_us = silence_max_us};
+    int status = http_fetch_start(&get->fetch, pool);
+    if (status)
+        on_end(&get->fetch, status);
+}
+
+void http_get_cancel(struct http_get *get)
+{
+    http_fetch_cancel(&get->fetch);
+    buf_free(&get->body);
+    buf_free(&get->headers);
+}

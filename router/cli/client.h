@@ -1,0 +1,20 @@
+/* One blocking HTTP call to a router or a worker. */
+#pragma once
+
+#include "common/buf.h"
+
+struct client_call {
+    const char *url;
+    struct str body;        /* JSON to POST; without one it is a GET */
+    int64_t timeout_us;     /* 0 for none */
+    bool (*gives_up)(void); /* optional; asked while it waits */
+    void (*on_data)(struct client_call *call, struct str data); /* optional */
+
+    /* Results. The caller frees `reply`. */
+    long status;
+    struct buf reply;
+    char worker[32]; /* x-warmpath-worker */
+};
+
+/* Succeeds only with status 200. */
+int client_call(struct client_call *call, struct error *error);

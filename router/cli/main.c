@@ -1,0 +1,34 @@
+/* warmpath: the operator's commands. */
+#include <stdio.h>
+#include <string.h>
+
+#include "common/base.h"
+#include "router/cli/verbs.h"
+
+static const struct {
+    const char *name, *help;
+    int (*run)(int argc, char **argv);
+} verbs[] = {
+    {"up", "start a router and workers on this machine", verb_up},
+};
+
+int main(int argc, char **argv)
+{
+    const char *word = argc > 1 ? argv[1] : "";
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    for (size_t i = 0; i < COUNT(verbs); i++)
+        if (!strcmp(word, verbs[i].name))
+            return verbs[i].run(argc - 1, argv + 1);
+    if (!strcmp(word, "--version"))
+        return puts("warmpath " WARMPATH_VERSION) < 0;
+
+    bool asked = !strcmp(word, "--help") || !strcmp(word, "-h");
+    FILE *out = asked ? stdout : stderr;
+    if (*word && !asked)
+        fprintf(out, "warmpath: unknown command '%s'\n\n", word);
+    fputs("Usage: warmpath COMMAND [options]\n\nCommands:\n", out);
+    for (size_t i = 0; i < COUNT(verbs); i++)
+        fprintf(out, "  %-8s %s\n", verbs[i].name, verbs[i].help);
+    fputs("\nEach has its own --help.\n", out);
+    return asked ? 0 : 2;
+}

@@ -1,0 +1,4 @@
+/* The commands of `warmpath`. Each takes its own name as argv[0], and returns the exit status. */
+#pragma once
+
+int verb_up(int argc, char **argv);

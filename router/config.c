@@ -1,0 +1,94 @@
+#include "router/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/log.h"
+#include "router/route/route.h"
+
+static const char summary[] =
+    "Sends each inference request to the worker whose KV cache holds its prefix.";
+
+static const char examples[] =
+    "  warmpath-router --worker http://10.0.0.1:8000 --worker http://10.0.0.2:8000\n"
+    "  warmpath-router --config router.yaml --listen :8080 --redis redis://cache:6379/2";
+
+#define TIMEOUT(name, field, initial, help)                                                        \
+    {                                                                                              \
+        name, OPTION_DURATION, &config->field, "DURATION", initial, help, .min = MILLISECOND_US    \
+    }
+
+enum options_result config_read(struct config *config, int argc, char **argv, struct error *error)
+{
+    *config = (struct config){0};
+    const struct option_spec specs[] = {
+        {"worker", OPTION_LIST, &config->workers, "URL", .help = "A worker's address. Repeats."},
+        {"listen", OPTION_TEXT, &config->listen, "HOST:PORT", "127.0.0.1:8080",
+         .help = "Where clients call."},
+        {"admin", OPTION_TEXT, &config->admin, "HOST:PORT", "127.0.0.1:9090",
+         .help = "Where health, metrics and the fleet's state are served."},
+        {"policy", OPTION_CHOICE, &config->policy, NULL, route_policy_names[ROUTE_CACHE_AWARE],
+         "How a worker is chosen.", .choices = route_policy_names},
+        {"redis", OPTION_TEXT, &config->redis, "URL",
+         .help = "Share affinity and load through redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE]."},
+        {"redis-password-file", OPTION_TEXT, &config->redis_password_file, "FILE",
+         .help = "Redis's password, kept off the command line."},
+        {"worker-key-file", OPTION_TEXT, &config->worker_key_file, "FILE",
+         .help = "The API key that workers ask for. It replaces the client's."},
+        {"admin-token-file", OPTION_TEXT, &config->admin_token_file, "FILE",
+         .help = "The bearer token for the admin port, but for /healthz, /readyz and /metrics."},
+        {"threads", OPTION_INT, &config->threads, "N", "0", "Event loops; 0 is one per core.",
+         .max = 256},
+        {"index-mib", OPTION_INT, &config->index_mib, "N", "32",
+         "Memory for the index of cached prefixes.", .min = 1, .max = 65536},
+        {"kv-events", OPTION_BOOL, &config->kv_events, NULL, "true",
+         .help = "Follow the cache events of Warmpath's own workers."},
+        {"highest-priority", OPTION_INT, &config->highest_priority, "N", "0",
+         "The least x-warmpath-priority that a client may ask for; lower goes first.", .min = -100},
+        {"max-body-mib", OPTION_INT, &config->body_mib_max, "N", "64", "The largest request body.",
+         .min = 1, .max = 1024},
+        {"max-buffer-mib", OPTION_INT, &config->buffer_mib_max, "N", "1024",
+         "All request bodies in memory at once.", .min = 1, .max = INT32_MAX},
+        {"max-connections", OPTION_INT, &config->connections_max, "N", "50000",
+         "Client connections at once.", .min = 1, .max = INT32_MAX},
+        {"max-held", OPTION_INT, &config->held_max, "N", "10000",
+         "Requests waiting in the router at once.", .max = INT32_MAX},
+        TIMEOUT("health-interval", health_interval_us, "2s", "Between checks of a worker."),
+        TIMEOUT("health-timeout", health_timeout_us, "5s", "For a check's answer."),
+        TIMEOUT("ejection", ejection_us, "30s", "How long a failing worker is first left out."),
+        TIMEOUT("connect-timeout", connect_timeout_us, "2s", "For a connection to a worker."),
+        TIMEOUT("first-token-timeout", first_token_timeout_us, "10m",
+                "A worker's silence before a stream's first token."),
+        TIMEOUT("gap-timeout", gap_timeout_us, "5m", "A worker's silence after that."),
+        TIMEOUT("reply-timeout", reply_timeout_us, "1h",
+                "A worker's silence before a reply that is not streamed."),
+        TIMEOUT("head-timeout", head_timeout_us, "10s", "For a client to send a request's head."),
+        TIMEOUT("stall-timeout", stall_timeout_us, "60s",
+                "For a client that stops sending its body or reading its reply."),
+        {"drain-delay", OPTION_DURATION, &config->drain_delay_us, "DURATION", "0s",
+         .help = "After SIGTERM, how long new calls are still taken while /readyz fails."},
+        {"drain-timeout", OPTION_DURATION, &config->drain_timeout_us, "DURATION", "5m",
+         .help = "How long open calls then have to finish."},
+        {"log-level", OPTION_CHOICE, &config->log_level, NULL, "info", "What to log.",
+         .choices = log_level_names},
+    };
+
+    struct option_spec *kept = malloc(sizeof specs);
+    if (!kept) {
+        error_set(error, "out of memory");
+        return OPTIONS_BAD;
+    }
+    config->options = (struct options){.usage = "warmpath-router --worker URL... [options]",
+                                       .summary = summary,
+                                       .examples = examples,
+                                       .specs = memcpy(kept, specs, sizeof specs),
+                                       .count = COUNT(specs)};
+    return options_parse(&config->options, argc, argv, error);
+}
+
+void config_free(struct config *config)
+{
+    options_free(&config->options);
+    free((void *)config->options.specs);
+    *config = (struct config){0};
+}

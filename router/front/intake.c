@@ -1,0 +1,128 @@
+#include "router/front/intake.h"
+
+#include <curl/curl.h>
+#include <stdlib.h>
+
+#include "router/upstream/relay.h"
+
+#define MODELS_PATH "/v1/models"
+enum { PRIORITY_LOWEST = 100, QUOTED_BYTES_MAX = 100 };
+
+static void refuse(struct lane *lane, struct http_call *call, int status, const char *code,
+                   const char *message)
+{
+    struct buf headers = {0};
+    headers_put_request_id(&headers, call->head, &lane->random);
+    if (status == 405)
+        buf_put(&headers,
+                api_from_path(call->head->path) ? STR("allow: POST\r\n") : STR("allow: GET\r\n"));
+    counters_count_reply(&lane->counters, api_from_path(call->head->path), status);
+    http_reply_error(call, status, buf_str(&headers), code, "%s: %.*s %.*s", message,
+                     STR_FMT(call->head->method),
+                     STR_FMT(str_clip(call->head->path, QUOTED_BYTES_MAX)));
+    buf_free(&headers);
+}
+
+/* Appends the merged list, or the one model that `escaped_name` names. */
+static void put_models(struct buf *body, struct fleet *fleet, struct str escaped_name)
+{
+    int name_len = 0;
+    char *name = escaped_name.len
+                     ? curl_easy_unescape(NULL, escaped_name.data, (int)escaped_name.len, &name_len)
+                     : NULL;
+    int64_t now_us = fleet_lock(fleet);
+    if (name) {
+        const struct model *model = fleet_model(fleet, (struct str){name, (size_t)name_len});
+        buf_put(body, str_from(model ? model->listing : NULL));
+    } else {
+        buf_put(body, STR("{\"object\":\"list\",\"data\":["));
+        LIST_EACH (link, &fleet->models)
+            buf_printf(body, "%s%s", link == fleet->models.next ? "" : ",",
+                       CONTAINER_OF(link, struct model, link)->listing);
+        buf_put(body, STR("]}"));
+    }
+    fleet_unlock(fleet, now_us);
+    curl_free(name);
+}
+
+static void list_models(struct lane *lane, struct http_call *call)
+{
+    struct str path = call->head->path;
+    struct buf headers = {0}, body = {0};
+    put_models(&body, lane->router->fleet, str_skip(path, MIN(path.len, strlen(MODELS_PATH "/"))));
+    if (body.len) {
+        buf_put(&headers, HTTP_TYPE_JSON);
+        headers_put_request_id(&headers, call->head, &lane->random);
+        counters_count_reply(&lane->counters, API_NONE, 200);
+        http_reply(call, 200, buf_str(&headers), buf_str(&body));
+    } else {
+        refuse(lane, call, 404, "model_not_found", "no worker serves this model");
+    }
+    buf_free(&headers);
+    buf_free(&body);
+}
+
+static int64_t output_limit(const struct jvalue *body)
+{
+    static const char *const names[] = {"max_completion_tokens", "max_output_tokens", "max_tokens"};
+    int64_t limit;
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (jvalue_int(jvalue_get(body, names[i]), &limit) && limit >= 0)
+            return MIN(limit, INT32_MAX);
+    return ROUTE_UNKNOWN;
+}
+
+/* Returns false unless the header is absent or a whole number. */
+static bool read_priority(const struct lane *lane, const struct http_head *head, int *priority)
+{
+    struct str text = http_header_value(head, "x-warmpath-priority");
+    if (!text.data)
+        return true;
+    char *end;
+    long asked = strtol(text.data, &end, 10); /* the line's CRLF ends it */
+    *priority = (int)MIN(MAX(asked, lane->router->config.highest_priority), PRIORITY_LOWEST);
+    return text.len && end == text.data + text.len;
+}
+
+static void route_call(struct lane *lane, struct http_call *call, enum api api)
+{
+    int priority = 0;
+    if (!read_priority(lane, call->head, &priority)) {
+        refuse(lane, call, 400, "bad_priority", "x-warmpath-priority must be a whole number");
+        return;
+    }
+    struct relay *relay = relay_new(lane, call, api);
+    if (!relay) {
+        refuse(lane, call, 503, "overloaded", "out of memory");
+        return;
+    }
+
+    /* A body that we cannot read is still the engine's to judge, so it is routed by load. */
+    struct error ignored;
+    const struct jvalue *body = jreader_borrow(lane->jreader, &call->body, &ignored);
+    if (!body || key_build(&relay->key, api, body))
+        counter_add(&lane->counters.unreadable_bodies, 1);
+    buf_put(&relay->model, jvalue_text(jvalue_get(body, "model")));
+    struct route_request *request = &relay->placement.request;
+    request->streams = jvalue_is(jvalue_get(body, "stream"), JVALUE_TRUE);
+    request->output_tokens_max = api == API_EMBEDDINGS ? 0 : output_limit(body);
+    request->priority = priority;
+    jreader_trim(lane->jreader);
+    relay_submit(relay);
+}
+
+void intake_call(struct http_call *call, void *context)
+{
+    struct lane *lane = context;
+    const struct http_head *head = call->head;
+    enum api api = api_from_path(head->path);
+    bool about_models = str_is(head->path, MODELS_PATH) || str_starts(head->path, MODELS_PATH "/");
+    if (api && str_is(head->method, "POST"))
+        route_call(lane, call, api);
+    else if (about_models && str_is(head->method, "GET"))
+        list_models(lane, call);
+    else if (api || about_models)
+        refuse(lane, call, 405, "method_not_allowed", "this path does not take that method");
+    else
+        refuse(lane, call, 404, "not_found", "the router does not serve this path");
+}

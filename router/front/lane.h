@@ -1,0 +1,33 @@
+/* One core's share of the traffic: a thread whose loop reads, keys and relays its own clients. */
+#pragma once
+
+#include "router/insight/counters.h"
+#include "router/router.h"
+
+struct lane {
+    struct router *router;
+    size_t number;
+    uv_loop_t loop;
+    struct http_server *server;
+    struct jreader *jreader;
+    struct inbox inbox;
+    uint64_t random;
+    double retry_credit;
+    struct counters counters;
+
+    /* How the control thread steers it. */
+    pthread_t thread;
+    bool started;
+    uv_async_t steer;
+    _Atomic enum router_phase phase;
+};
+
+/* These three are for the control thread. The first lane settles the port in `address`. */
+int lane_open(struct lane *lane, struct router *router, struct sockaddr_storage *address,
+              struct error *error);
+void lane_enter(struct lane *lane, enum router_phase phase);
+/* Ends its calls and waits for its thread. */
+void lane_close(struct lane *lane);
+
+/* This lane's connections to `worker`. */
+struct http_pool *lane_pool(struct lane *lane, struct upstream *worker);

@@ -1,0 +1,188 @@
+/* The router's life: start, become ready, drain, stop. */
+#include "router/router.h"
+
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/secret.h"
+#include "proto/address.h"
+#include "router/front/admin.h"
+#include "router/front/lane.h"
+#include "router/upstream/monitor.h"
+#include "router/upstream/sharing.h"
+
+static void enter(struct router *router, enum router_phase phase)
+{
+    router->phase = phase;
+    router->phase_began_us = clock_now_us();
+    for (size_t i = 0; i < router->lane_count; i++)
+        lane_enter(&router->lanes[i], phase);
+    if (phase == ROUTER_STOPPING)
+        uv_stop(&router->loop);
+}
+
+static bool knows_fleet(const struct router *router)
+{
+    FLEET_EACH (worker, router->fleet)
+        if (!monitor_has_probed(worker->monitor))
+            return false;
+    return sharing_has_loaded(router->sharing);
+}
+
+static void advance(struct router *router)
+{
+    const struct config *config = &router->config;
+    int64_t spent_us = clock_now_us() - router->phase_began_us;
+    if (router->phase == ROUTER_STARTING &&
+        (knows_fleet(router) || spent_us > config->health_timeout_us)) {
+        log_info("ready");
+        enter(router, ROUTER_READY);
+    } else if (router->phase == ROUTER_LEAVING && spent_us >= config->drain_delay_us) {
+        enter(router, ROUTER_DRAINING);
+    } else if (router->phase == ROUTER_DRAINING &&
+               (!router->budget.connections || spent_us >= config->drain_timeout_us)) {
+        enter(router, ROUTER_STOPPING);
+    }
+}
+
+static void on_tick(uv_timer_t *tick)
+{
+    struct router *router = tick->data;
+    struct fleet *fleet = router->fleet;
+    FLEET_EACH (worker, fleet) {
+        struct route_worker_view view;
+        int64_t now_us = fleet_lock(fleet);
+        route_worker_view(fleet->route, worker->number, now_us, &view);
+        fleet_unlock(fleet, now_us);
+        monitor_tick(worker->monitor, view.load.in_flight || view.remote.in_flight);
+    }
+    advance(router);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct router *router = handle->data;
+    if (router->phase != ROUTER_READY) {
+        enter(router, ROUTER_STOPPING);
+        return;
+    }
+    log_info("draining on SIG%s; another signal stops at once", sigabbrev_np(number));
+    enter(router, ROUTER_LEAVING);
+    advance(router);
+}
+
+static int read_secrets(struct router *router, struct error *error)
+{
+    struct buf key = {0};
+    int result = secret_read(&key, router->config.worker_key_file, error);
+    if (key.len)
+        buf_printf(&router->worker_key_header, "authorization: Bearer %s\r\n", buf_cstr(&key));
+    buf_free(&key);
+    return result ? -1 : secret_read(&router->admin_token, router->config.admin_token_file, error);
+}
+
+static int add_workers(struct router *router, size_t lanes, struct error *error)
+{
+    const struct option_list *urls = &router->config.workers;
+    if (!urls->count)
+        return error_set(error, "there are no workers; give each with --worker URL");
+    for (size_t i = 0; i < urls->count; i++) {
+        struct upstream *worker = upstream_new(urls->items[i], lanes, error);
+        if (!worker)
+            return error_wrap(error, "worker number %zu", i + 1);
+        if (fleet_add(router->fleet, worker, error)) {
+            upstream_free(worker);
+            return -1;
+        }
+        if (monitor_start(router, worker))
+            return error_set(error, "out of memory");
+    }
+    return 0;
+}
+
+static int open_lanes(struct router *router, size_t lanes, struct error *error)
+{
+    struct sockaddr_storage address;
+    if (address_parse(&address, router->config.listen, error))
+        return error_wrap(error, "--listen");
+    if (!(router->lanes = calloc(lanes, sizeof *router->lanes)))
+        return error_set(error, "out of memory");
+    for (; router->lane_count < lanes; router->lane_count++)
+        if (lane_open(&router->lanes[router->lane_count], router, &address, error))
+            return -1;
+    char text[ADDRESS_TEXT_BYTES];
+    log_info("listening on %s with %zu threads", address_format(&address, text), lanes);
+    return 0;
+}
+
+static int start(struct router *router, struct error *error)
+{
+    const struct config *config = &router->config;
+    size_t lanes = config->threads ? (size_t)config->threads : uv_available_parallelism();
+    router->budget.body_bytes_max = (size_t)config->buffer_mib_max * MIB;
+    router->budget.connections_max = (size_t)config->connections_max;
+    if (!(router->jreader = jreader_new()) || !(router->fleet = fleet_new(&router->loop, config)))
+        return error_set(error, "out of memory");
+    if (read_secrets(router, error) || add_workers(router, lanes, error) ||
+        (config->redis && !(router->sharing = sharing_start(router, error))) ||
+        open_lanes(router, lanes, error) || admin_start(router, error))
+        return -1;
+
+    router->phase_began_us = clock_now_us();
+    uv_signal_start(&router->signals[0], on_signal, SIGTERM);
+    uv_signal_start(&router->signals[1], on_signal, SIGINT);
+    uv_timer_start(&router->tick, on_tick, 0, MONITOR_TICK_US / MILLISECOND_US);
+    return 0;
+}
+
+/* Undoes as much as start() did. */
+static void stop(struct router *router)
+{
+    for (size_t i = 0; i < router->lane_count; i++)
+        lane_close(&router->lanes[i]);
+    if (router->admin)
+        http_server_close(router->admin);
+    sharing_stop(router->sharing);
+    if (router->fleet) {
+        FLEET_EACH (worker, router->fleet)
+            if (worker->monitor)
+                monitor_stop(worker->monitor);
+        fleet_close(router->fleet);
+    }
+    uv_close((uv_handle_t *)&router->tick, NULL);
+    for (size_t i = 0; i < COUNT(router->signals); i++)
+        uv_close((uv_handle_t *)&router->signals[i], NULL);
+    uv_run(&router->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&router->loop);
+
+    sharing_free(router->sharing);
+    if (router->fleet) {
+        FLEET_EACH (worker, router->fleet)
+            monitor_free(worker->monitor);
+        fleet_free(router->fleet);
+    }
+    free(router->lanes);
+    jreader_free(router->jreader);
+    buf_free(&router->worker_key_header);
+    buf_free(&router->admin_token);
+}
+
+int router_run(struct router *router, struct error *error)
+{
+    int status = uv_loop_init(&router->loop);
+    if (status)
+        return error_set(error, "cannot start an event loop: %s", uv_strerror(status));
+    uv_timer_init(&router->loop, &router->tick);
+    router->tick.data = router;
+    for (size_t i = 0; i < COUNT(router->signals); i++) {
+        uv_signal_init(&router->loop, &router->signals[i]);
+        router->signals[i].data = router;
+    }
+
+    int result = start(router, error);
+    if (!result)
+        uv_run(&router->loop, UV_RUN_DEFAULT);
+    stop(router);
+    return result;
+}

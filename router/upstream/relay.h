@@ -1,0 +1,51 @@
+/* One call's way through the router, on its lane.
+ *
+ *   submit -> (held) -> forwarded -> output relayed -> finished
+ *      ^                    |
+ *      +-- retry, elsewhere-+    only while the client has been sent nothing
+ *
+ * It frees itself when the call ends, however that happens. */
+#pragma once
+
+#include "proto/reply_watch.h"
+#include "router/front/lane.h"
+#include "router/upstream/headers.h"
+
+/* Each call earns a lane a fifth of a retry of an error reply, up to this many. */
+#define RELAY_RETRY_CREDIT_MAX 20.0
+
+struct relay {
+    /* Filled in by the caller between new and submit. */
+    struct placement placement;
+    struct key key;
+    struct buf model; /* empty if the body names none */
+
+    struct lane *lane;
+    struct http_call *call;
+    enum api api;
+    int64_t arrived_us;
+    bool in_route;
+    struct buf request_headers; /* begins with the request id's line */
+    size_t id_line_len;
+
+    /* The current attempt. */
+    struct upstream *worker;
+    struct http_fetch fetch;
+    struct reply_watch reply;
+    int status;
+    int64_t length;
+    struct buf reply_headers;
+    bool committed; /* the client has been sent the reply's head */
+
+    /* Earlier attempts. */
+    struct buf error_body; /* a worker's error, kept in case no other does better */
+    int failure;           /* or why there was no reply: a libuv error */
+    uint64_t suspects[ROUTE_TRIES_MAX];
+    size_t suspect_count, failed_attempts;
+};
+
+/* NULL when out of memory. */
+struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api);
+void relay_submit(struct relay *relay);
+/* A held request has been released. */
+void relay_resume(struct placement *placement);

@@ -1,0 +1,233 @@
+#include "router/upstream/sharing.h"
+
+#include <stdlib.h>
+
+#include "cluster/affinity.h"
+#include "cluster/leases.h"
+#include "common/clock.h"
+
+enum { TICK_MS = 10, OUTBOX_BYTES_MAX = 8 * 1024 * 1024 };
+#define IDLE_UPDATE_US (LEASE_US / 4)
+
+/* What the lanes have sent since the last update. */
+struct outbox {
+    struct buf prompts; /* of struct sent_prompt, whose `blocks` are set when it is published */
+    struct buf blocks;
+};
+
+struct sharing {
+    struct fleet *fleet;
+    struct affinity affinity;
+    struct leases leases;
+    uv_timer_t tick;
+    int64_t published_us;
+    bool was_busy;
+    struct shared_load loads[ROUTE_WORKERS_MAX];
+    struct route_load sums[ROUTE_WORKERS_MAX];
+    struct outbox spare;
+
+    pthread_mutex_t lock;
+    struct outbox outbox; /* under `lock` */
+    bool is_quiet; /* under `lock`: the last tick had no prompts, so the next leaves at once */
+    uv_async_t wake;
+};
+
+void sharing_sent(struct sharing *sharing, const struct upstream *worker, const struct key *key)
+{
+    if (!sharing || !key->count)
+        return;
+    struct sent_prompt prompt = {worker->identity, NULL,
+                                 MIN(key->count, (size_t)RECORDS_BLOCKS_MAX)};
+    pthread_mutex_lock(&sharing->lock);
+    if (sharing->outbox.blocks.len < OUTBOX_BYTES_MAX) {
+        buf_append(&sharing->outbox.prompts, &prompt, sizeof prompt);
+        buf_append(&sharing->outbox.blocks, key->blocks, prompt.count * sizeof *key->blocks);
+    }
+    bool wakes = sharing->is_quiet;
+    sharing->is_quiet = false;
+    pthread_mutex_unlock(&sharing->lock);
+    if (wakes)
+        uv_async_send(&sharing->wake);
+}
+
+/* Returns how many prompts are now in `spare`. */
+static size_t take_outbox(struct sharing *sharing)
+{
+    struct outbox *taken = &sharing->spare, emptied = *taken;
+    buf_clear(&emptied.prompts);
+    buf_clear(&emptied.blocks);
+    pthread_mutex_lock(&sharing->lock);
+    *taken = sharing->outbox;
+    sharing->outbox = emptied;
+    sharing->is_quiet = !taken->prompts.len;
+    pthread_mutex_unlock(&sharing->lock);
+
+    struct sent_prompt *prompts = (struct sent_prompt *)taken->prompts.data;
+    size_t count =
+        taken->prompts.failed || taken->blocks.failed ? 0 : taken->prompts.len / sizeof *prompts;
+    const struct key_block *blocks = (const struct key_block *)taken->blocks.data;
+    for (size_t i = 0; i < count; blocks += prompts[i++].count)
+        prompts[i].blocks = blocks;
+    return count;
+}
+
+/* Returns how many are now in `loads`, and sets `was_busy`. */
+static size_t take_loads(struct sharing *sharing)
+{
+    size_t count = 0;
+    sharing->was_busy = false;
+    int64_t now_us = fleet_lock(sharing->fleet);
+    FLEET_EACH (worker, sharing->fleet) {
+        struct route_worker_view view;
+        route_worker_view(sharing->fleet->route, worker->number, now_us, &view);
+        const struct route_load *load = &view.load;
+        sharing->was_busy |= load->in_flight > 0;
+        if (load->in_flight || load->new_conversations > 0)
+            sharing->loads[count++] =
+                (struct shared_load){worker->identity, load->in_flight, load->backlog_us,
+                                     load->active_tokens, load->new_conversations};
+    }
+    fleet_unlock(sharing->fleet, now_us);
+    return count;
+}
+
+static void publish(struct sharing *sharing)
+{
+    int64_t now_us = clock_now_us();
+    size_t prompt_count = take_outbox(sharing);
+    if (!sharing->affinity.up ||
+        (!prompt_count && !sharing->was_busy && now_us - sharing->published_us < IDLE_UPDATE_US))
+        return;
+    sharing->published_us = now_us;
+    size_t load_count = take_loads(sharing);
+    affinity_publish(&sharing->affinity, (struct sent_prompt *)sharing->spare.prompts.data,
+                     prompt_count, sharing->loads, load_count);
+}
+
+static void apply_leases(struct sharing *sharing)
+{
+    struct fleet *fleet = sharing->fleet;
+    int64_t now_us = clock_now_us();
+    memset(sharing->sums, 0, fleet->worker_end * sizeof *sharing->sums);
+    for (size_t i = 0; i < sharing->leases.count; i++) {
+        const struct lease *lease = &sharing->leases.items[i];
+        const struct shared_load *loads = (const struct shared_load *)lease->loads.data;
+        for (size_t j = 0; j < lease->loads.len / sizeof *loads; j++) {
+            const struct upstream *worker = fleet_find(fleet, loads[j].worker);
+            if (!worker)
+                continue;
+            struct route_load *sum = &sharing->sums[worker->number];
+            sum->in_flight += loads[j].in_flight;
+            sum->backlog_us += MAX(loads[j].backlog_us - (now_us - lease->renewed_us), 0);
+            sum->active_tokens += loads[j].active_tokens;
+            sum->new_conversations += loads[j].new_conversations;
+        }
+    }
+    now_us = fleet_lock(fleet);
+    FLEET_EACH (worker, fleet)
+        route_remote_load(fleet->route, worker->number, &sharing->sums[worker->number], now_us);
+    fleet_unlock(fleet, now_us);
+}
+
+static void on_tick(uv_timer_t *tick)
+{
+    struct sharing *sharing = CONTAINER_OF(tick, struct sharing, tick);
+    publish(sharing);
+    if (leases_expire(&sharing->leases, clock_now_us()))
+        apply_leases(sharing);
+}
+
+static void on_wake(uv_async_t *wake)
+{
+    publish(CONTAINER_OF(wake, struct sharing, wake));
+}
+
+static void on_loads(struct records_reader *reader, uint64_t router,
+                     const struct shared_load *loads, size_t count)
+{
+    struct sharing *sharing = CONTAINER_OF(reader, struct sharing, affinity.reader);
+    leases_renew(&sharing->leases, router, loads, MIN(count, (size_t)ROUTE_WORKERS_MAX),
+                 clock_now_us());
+    apply_leases(sharing);
+}
+
+static void on_prompt(struct records_reader *reader, const struct sent_prompt *prompt)
+{
+    struct fleet *fleet = CONTAINER_OF(reader, struct sharing, affinity.reader)->fleet;
+    const struct upstream *worker = fleet_find(fleet, prompt->worker);
+    if (!worker)
+        return;
+    int64_t now_us = fleet_lock(fleet);
+    route_remote_sent(fleet->route, worker->number, prompt->blocks, prompt->count);
+    fleet_unlock(fleet, now_us);
+}
+
+static void on_up(struct affinity *affinity)
+{
+    FLEET_EACH (worker, CONTAINER_OF(affinity, struct sharing, affinity)->fleet)
+        affinity_load_table(affinity, worker->identity);
+}
+
+struct sharing *sharing_start(struct router *router, struct error *error)
+{
+    struct sharing *sharing = calloc(1, sizeof *sharing);
+    if (!sharing) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    struct affinity *affinity = &sharing->affinity;
+    sharing->fleet = router->fleet;
+    sharing->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    affinity->reader = (struct records_reader){.on_prompt = on_prompt, .on_loads = on_loads};
+    affinity->on_up = on_up;
+    arc4random_buf(&affinity->reader.own_router, sizeof affinity->reader.own_router);
+    if (affinity_start(affinity, &router->loop, router->config.redis,
+                       router->config.redis_password_file, error)) {
+        error_wrap(error, "--redis");
+        sharing_free(sharing);
+        return NULL;
+    }
+    uv_async_init(&router->loop, &sharing->wake, on_wake);
+    uv_timer_init(&router->loop, &sharing->tick);
+    uv_timer_start(&sharing->tick, on_tick, TICK_MS, TICK_MS);
+    return sharing;
+}
+
+void sharing_stop(struct sharing *sharing)
+{
+    if (!sharing)
+        return;
+    publish(sharing);
+    affinity_stop(&sharing->affinity);
+    uv_close((uv_handle_t *)&sharing->tick, NULL);
+    uv_close((uv_handle_t *)&sharing->wake, NULL);
+}
+
+void sharing_free(struct sharing *sharing)
+{
+    if (!sharing)
+        return;
+    affinity_free(&sharing->affinity);
+    leases_expire(&sharing->leases, INT64_MAX);
+    struct buf *buffers[] = {&sharing->outbox.prompts, &sharing->outbox.blocks,
+                             &sharing->spare.prompts, &sharing->spare.blocks};
+    for (size_t i = 0; i < COUNT(buffers); i++)
+        buf_free(buffers[i]);
+    free(sharing);
+}
+
+bool sharing_is_up(const struct sharing *sharing)
+{
+    return sharing && sharing->affinity.up;
+}
+
+bool sharing_has_loaded(const struct sharing *sharing)
+{
+    return !sharing || sharing->affinity.loaded;
+}
+
+void sharing_forget(struct sharing *sharing, const struct upstream *worker)
+{
+    if (sharing)
+        affinity_drop_table(&sharing->affinity, worker->identity);
+}
