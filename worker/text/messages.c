@@ -51,7 +51,7 @@ static struct value convert_content(const struct converter *converter, const str
 static struct value parse_arguments(const struct converter *converter, struct str text)
 {
     struct run *run = converter->run;
-    if (!text.len)
+    if (!text.len || str_is(text, "null"))
         return value_collection(run, VALUE_DICT);
     if (!*converter->reader && !(*converter->reader = jreader_new())) {
         run->out->failed = true;

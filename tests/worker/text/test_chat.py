@@ -53,7 +53,7 @@ WITH_CALLS = [
     [says("user", "Rain?"), calls(None, '{"城市":"東京","days":[1,2.50]}'), says("tool", '"wet"')],
     [says("system", "s"), says("user", "Rain?"), calls("Wait.", ""), says("tool", "é\n")],
 ]
-PARALLEL = [says("user", "Both"), calls("", "{}", '{"a":1}'), says("tool", "1"), says("tool", "2")]
+PARALLEL = [says("user", "Both"), calls("", "null", '{"a":1}'), says("tool", "1"), says("tool", "2")]
 KWARGS = [{}, {"enable_thinking": False}, {"date_string": "today", "builtin_tools": ["shell", "x"]}]
 
 
@@ -67,7 +67,7 @@ def normalised(messages):
         if message.get("tool_calls") == []:
             del message["tool_calls"]
         for call in message.get("tool_calls", []):
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"] or "{}")
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"] or "{}") or {}
     return messages
 
 
