@@ -16,7 +16,7 @@ FUZZERS := $(call tests_of,%_fuzz.c)
 SUPPORT := $(filter-out %_test.c %_probe.c %_fuzz.c,$(TEST_SOURCES))
 top_folder = $(firstword $(subst /, ,$(1)))
 
-$(FUZZERS): LDFLAGS += -fsanitize=fuzzer
+$(FUZZERS): LDFLAGS += -fsanitize=fuzzer -fsanitize-link-c++-runtime
 .SECONDEXPANSION:
 $(call tests_of,%_test.c %_probe.c %_fuzz.c): $(OUT)/tests/%: $(OUT)/obj/tests/%.o \
 		$(OUT)/lib/tests.a $$(USES_$$(call top_folder,$$*))

@@ -77,7 +77,8 @@ static struct value convert_call(const struct converter *converter, const struct
     const struct jvalue *arguments = jvalue_get(function, "arguments");
     if (!arguments || jvalue_is(arguments, JVALUE_STRING))
         collection_set(run, collection_find(run, call.items, STR("function"))->items,
-                       STR("arguments"), parse_arguments(converter, jvalue_text(arguments)));
+                       STR("arguments"),
+                       parse_arguments(converter, arguments ? arguments->text : STR("")));
     return call;
 }
 

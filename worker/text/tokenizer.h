@@ -2,6 +2,10 @@
  *
  *   added tokens -> NFC -> added tokens that ask for normalised text -> words -> merges -> BOS
  *
+ * Characters are classed by the Unicode version of the installed PCRE2 and utf8proc, so letters
+ * newer than that, and marks newer than the Unicode 9 tables of `tokenizers`' NFC, can tokenize
+ * otherwise.
+ *
  * A tokenizer never changes once loaded, so threads share it. Each encodes with its own encoder. */
 #pragma once
 

@@ -53,7 +53,12 @@ WITH_CALLS = [
     [says("user", "Rain?"), calls(None, '{"城市":"東京","days":[1,2.50]}'), says("tool", '"wet"')],
     [says("system", "s"), says("user", "Rain?"), calls("Wait.", ""), says("tool", "é\n")],
 ]
-PARALLEL = [says("user", "Both"), calls("", "null", '{"a":1}'), says("tool", "1"), says("tool", "2")]
+PARALLEL = [
+    says("user", "Both"),
+    calls("", "null", '{"a":1}'),
+    says("tool", "1"),
+    says("tool", "2"),
+]
 KWARGS = [{}, {"enable_thinking": False}, {"date_string": "today", "builtin_tools": ["shell", "x"]}]
 
 

@@ -43,7 +43,7 @@ static struct node *pair(struct parser *parser, enum node_type type, struct node
 
 static bool is_string(const struct node *node)
 {
-    return node && node->type == NODE_LITERAL && node->literal.type == VALUE_STRING;
+    return node->type == NODE_LITERAL && node->literal.type == VALUE_STRING;
 }
 
 struct node *parse_tuple(struct parser *parser, struct node *(*parse_element)(struct parser *))
