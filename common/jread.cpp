@@ -129,11 +129,11 @@ error_code read_document(jreader &reader, str text)
 {
     od::document document;
     od::value root;
-    if (!text.len)
+    str trimmed = str_trim(text);
+    if (!trimmed.len)
         return simdjson::EMPTY;
     SIMDJSON_TRY(reader.parser.iterate(text.data, text.len, text.len + BUF_PADDING).get(document));
     /* On-Demand trusts the last token to close the root, and could otherwise read past it. */
-    str trimmed = str_trim(text);
     char opener = trimmed.data[0], closer = trimmed.data[trimmed.len - 1];
     if (opener != '{' && opener != '[')
         return simdjson::SCALAR_DOCUMENT_AS_VALUE;
