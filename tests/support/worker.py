@@ -25,6 +25,7 @@ class Worker(Process):
             "served_model_name": name,
             "threads": 1,
             "host_cache_mib": 0,
+            "gpu_memory_share": 0.2,  # some tests run several at once
             **({"model": model, "device": DEVICE} if model else {"device": "timing"}),
             **flags,
         }
