@@ -17,6 +17,9 @@ enum {
     FIT_COHORTS_MIN = 32,
 };
 
+/* Traffic shifts, so the newest observation counts (1 + FADE) squared times the oldest. */
+#define FADE 4.0F
+
 /* The known part of a new conversation is a prefix that many share, and unlike an earlier turn. */
 enum { KIND_SHARED = REUSE_PARTS };
 
@@ -222,6 +225,11 @@ static void fit_if_due(struct reuse *reuse, int64_t now_us)
     if (reuse->next_cohort < reuse->next_fit)
         return;
     size_t count = MIN(reuse->next_cohort, COHORTS);
+    for (size_t newer = 0; newer < count; newer++) {
+        float fade = 1 + FADE * (float)newer / (float)count;
+        reuse->observations[(reuse->next_cohort - 1 - newer) % COHORTS].weight =
+            (1 + FADE) / (fade * fade);
+    }
     survival_fit(&reuse->survival, reuse->observations, count, now_us);
     reuse->next_fit = reuse->next_cohort + MAX(count / FIT_SHARE_DIVISOR, FIT_COHORTS_MIN);
 }

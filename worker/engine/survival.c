@@ -63,10 +63,10 @@ static void fit_base_rates(struct survival *survival, const struct survival_obse
     struct age_counts counts[SURVIVAL_KINDS][SURVIVAL_AGES] = {0};
     for (const struct survival_observation *seen = all; seen < all + count; seen++) {
         struct age_counts *ages = counts[seen->traits.kind];
-        float multiple = multiple_of(survival, &seen->traits);
-        count_wait(ages, multiple * seen->waiting, now_us - seen->since_us);
-        count_wait(ages, multiple * seen->returned, (int64_t)seen->returned_after_us)->returns +=
-            seen->returned;
+        float weight = seen->weight * multiple_of(survival, &seen->traits);
+        count_wait(ages, weight * seen->waiting, now_us - seen->since_us);
+        count_wait(ages, weight * seen->returned, (int64_t)seen->returned_after_us)->returns +=
+            seen->weight * seen->returned;
     }
     for (size_t kind = 0; kind < SURVIVAL_KINDS; kind++) {
         struct age_counts *ages = counts[kind];
@@ -113,9 +113,10 @@ static void fit_trait(struct survival *survival, size_t trait,
         float base =
             seen->waiting * predicted(rates, by_age[kind], now_us - seen->since_us) +
             seen->returned * predicted(rates, by_age[kind], (int64_t)seen->returned_after_us);
-        counts[kind][level].returns += seen->returned;
-        counts[kind][level].predicted +=
-            base * multiple_of(survival, &seen->traits) / survival->multiples[kind][trait][level];
+        counts[kind][level].returns += seen->weight * seen->returned;
+        counts[kind][level].predicted += seen->weight * base *
+                                         multiple_of(survival, &seen->traits) /
+                                         survival->multiples[kind][trait][level];
     }
     for (size_t kind = 0; kind < SURVIVAL_KINDS; kind++)
         for (size_t level = 0; level < SURVIVAL_LEVELS; level++)

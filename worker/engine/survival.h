@@ -31,6 +31,7 @@ struct survival_observation {
     float waiting, returned;
     float returned_after_us; /* the mean */
     struct survival_traits traits;
+    float weight; /* in the fit; 1 on average */
 };
 
 struct survival {

@@ -32,7 +32,7 @@ UNIT_TEST(it_learns_traits_and_ages_on_any_time_scale)
             int64_t wait_us = (50 + (int64_t)random_below(&random, 50)) * tick_us;
             bool back = random_unit(&random) < (i % 2 ? 0.5 : 0.05) && since_us + wait_us < now_us;
             seen[i] = (struct survival_observation){
-                since_us, !back, back, back ? (float)wait_us : 0, {.levels = {i % 2}}};
+                since_us, !back, back, back ? (float)wait_us : 0, {.levels = {i % 2}}, .weight = 1};
         }
         survival_init(&survival);
         for (int round = 0; round < 5; round++)
