@@ -63,8 +63,8 @@ static struct node *parse_series(struct parser *parser, enum value_type type, co
 {
     struct node *node = parser_node(parser, NODE_SERIES, NULL);
     node->literal.type = type;
-    for (struct node **tail = &node->items; parser_has_element(parser, !node->items, closer);
-         tail = &(*tail)->next)
+    for (struct node **tail = &node->items;
+         parser_has_element(parser, tail == &node->items, closer); tail = &(*tail)->next)
         *tail = parse_expression(parser);
     return node;
 }
