@@ -6,6 +6,7 @@
 #include "bench/arrivals.h"
 #include "bench/prompt.h"
 #include "bench/trace.h"
+#include "bench/verbs.h"
 #include "common/options.h"
 #include "worker/timing/timing.h"
 
@@ -221,7 +222,7 @@ static int compare_all(const struct option_list *traces, const struct settings *
     return 0;
 }
 
-int bench_eviction(int argc, char **argv)
+int verb_eviction(int argc, char **argv)
 {
     struct settings settings;
     struct option_list traces = {0};

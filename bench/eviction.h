@@ -21,6 +21,3 @@ struct eviction_result {
 /* Every prompt with its answer must fit in the cache. Returns 0 or -1. */
 int eviction_replay(const struct workload *workload, const struct eviction_setup *setup,
                     struct eviction_result *result, struct error *error);
-
-/* The `eviction` verb; argv[0] is its name. Returns the exit status. */
-int bench_eviction(int argc, char **argv);

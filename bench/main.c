@@ -11,6 +11,7 @@ static const struct {
     {"burst", "compare routing rules on the built-in workloads", verb_burst},
     {"replay", "compare them on a request trace", verb_replay},
     {"decisions", "time the router's decisions in a large fleet", verb_decisions},
+    {"eviction", "compare the hit rates of the worker's eviction policies", verb_eviction},
 };
 
 static void print_usage(FILE *out)

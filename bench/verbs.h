@@ -5,3 +5,4 @@
 int verb_burst(int argc, char **argv);
 int verb_replay(int argc, char **argv);
 int verb_decisions(int argc, char **argv);
+int verb_eviction(int argc, char **argv);

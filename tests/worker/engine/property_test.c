@@ -224,9 +224,9 @@ static void act(struct world *world)
 static void check_no_leak(struct world *world)
 {
     struct engine_stats stats;
+    world->now_us += 1000000000 * SECOND_US; /* so that either policy gives up on all it has */
     for (uint32_t round = 1;; round++) {
         EXPECT(world, round < 1000);
-        world->now_us += 3600 * SECOND_US;
         world->requests[0] = (struct engine_request){.output_tokens_max = 1};
         memcpy(world->requests[0].scope, &round, sizeof(round));
         world->clients[0].length = 0;
