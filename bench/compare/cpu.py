@@ -1,11 +1,12 @@
-"""The cpu back end's speed beside `transformers` in float32, and llama.cpp in bf16 if given.
+"""The cpu back end's speed beside `transformers` in float32, and llama.cpp if given.
 
     make build/tests/worker/model/backend_probe
     .venv/bin/python bench/compare/cpu.py [--llama-cpp DIR]
 
 Each engine prefills a batch of random prompts and then decodes from them, on the same threads.
 They take turns, and each figure is the best of the rounds. DIR holds `llama-batched-bench`; writing
-the model for it needs the `gguf` package.
+the model for it needs the `gguf` package. A llama.cpp built without AVX, as conda-forge's is, has
+no vector code for bf16: give it `--gguf-type F32`.
 """
 
 import argparse
@@ -87,7 +88,7 @@ def time_transformers(model: Any, prompts: list[list[int]]) -> Seconds:
         return Seconds(prefilled - start, time.perf_counter() - prefilled)
 
 
-def write_gguf(model: Any, path: Path) -> None:
+def write_gguf(model: Any, path: Path, matrix_type: str) -> None:
     """For timing only: it has no vocabulary, and the heads are not in llama.cpp's order."""
     import gguf
 
@@ -109,7 +110,7 @@ def write_gguf(model: Any, path: Path) -> None:
     architecture = gguf.MODEL_ARCH[config.model_type.upper()]
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
     for name, parameter in model.named_parameters():
-        kind = gguf.GGMLQuantizationType["BF16" if parameter.dim() == 2 else "F32"]
+        kind = gguf.GGMLQuantizationType[matrix_type if parameter.dim() == 2 else "F32"]
         writer.add_tensor(
             names.get_name(name, try_suffixes=(".weight", ".bias")),
             gguf.quantize(parameter.detach().numpy(), kind),
@@ -133,9 +134,14 @@ def time_llama_cpp(programs: Path, model: Path, threads: int, prompts: list[list
         "--output-format": "jsonl",
     }
     command = [programs / "llama-batched-bench", *(w for pair in options.items() for w in pair)]
-    output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
-    result = next(json.loads(line) for line in output.stdout.splitlines() if line.startswith("{"))
-    return Seconds(result["t_pp"], result["t_tg"])
+    # It prints from a logging thread, and on a busy machine may exit before that has run.
+    for _ in range(3):
+        output = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+        for line in output.stdout.splitlines():
+            if line.startswith("{"):
+                result = json.loads(line)
+                return Seconds(result["t_pp"], result["t_tg"])
+    raise RuntimeError(f"llama-batched-bench printed no result:\n{output.stderr}")
 
 
 def compare(
@@ -164,6 +170,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu", help="cpu:1 and cpu:2 use slower kernels")
     parser.add_argument("--llama-cpp", type=Path, metavar="DIR")
+    parser.add_argument("--gguf-type", choices=["BF16", "F16", "F32"], default="BF16")
     parser.add_argument(
         "--cases",
         nargs="+",
@@ -188,7 +195,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if args.llama_cpp:
             file = Path(scratch, "model.gguf")
-            write_gguf(model, file)
+            write_gguf(model, file, args.gguf_type)
             engines["llama.cpp"] = lambda prompts: time_llama_cpp(
                 args.llama_cpp, file, args.threads, prompts
             )
