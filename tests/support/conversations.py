@@ -22,15 +22,16 @@ class Conversation:
         self.rng = random.Random(seed)
         self.system, self.question_bytes = system, question_bytes
         self.texts, self.workers = [], []
-        self.prompt_tokens = self.cached_tokens = 0
+        self.last_prompt_tokens = self.prompt_tokens = self.cached_tokens = 0
 
-    def take_turn(self, router):
+    def take_turn(self, router, max_tokens=4):
         self.texts.append(prose(self.rng, self.question_bytes))
-        reply = router.post(chat(*self.texts, system=self.system, max_tokens=4))
+        reply = router.post(chat(*self.texts, system=self.system, max_tokens=max_tokens))
         self.workers.append(reply.worker)
         choices, usage = reply.json["choices"], reply.json.get("usage")
         self.texts.append(choices[0]["message"]["content"] if choices else "ok")
         if usage:
+            self.last_prompt_tokens = usage["prompt_tokens"]
             self.prompt_tokens += usage["prompt_tokens"]
             self.cached_tokens += usage["prompt_tokens_details"]["cached_tokens"]
 

@@ -1,0 +1,43 @@
+/* Any bytes in Redis are passed over or give sound records, and what is packed is read back. */
+#include <assert.h>
+
+#include "cluster/records.h"
+
+static struct buf last_packed;
+
+static void on_prompt(struct records_reader *reader, const struct sent_prompt *prompt)
+{
+    (void)reader;
+    for (size_t i = 0; i < prompt->count; i++)
+        assert(prompt->blocks[i].end > (i ? prompt->blocks[i - 1].end : 0));
+    buf_clear(&last_packed);
+    records_pack_prompt(&last_packed, prompt);
+}
+
+static void on_loads(struct records_reader *reader, uint64_t router,
+                     const struct shared_load *loads, size_t count)
+{
+    assert(router != reader->own_router);
+    for (size_t i = 0; i < count; i++)
+        assert(loads[i].backlog_us >= 0 && loads[i].active_tokens >= 0 &&
+               loads[i].new_conversations >= 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct records_reader reader = {on_prompt, on_loads, .own_router = 1};
+    struct str bytes = {(const char *)data, size};
+    records_read_update(&reader, bytes);
+    if (records_read_prompt(&reader, bytes)) {
+        struct buf first = last_packed, update = {0};
+        last_packed = (struct buf){0};
+        records_pack_update(&update, 2, &(struct shared_load){.worker = 3, .in_flight = 4}, 1);
+        records_add_to_update(&update, buf_str(&first));
+        bool valid = records_read_update(&reader, buf_str(&update));
+        assert(valid && str_equal(buf_str(&first), buf_str(&last_packed)));
+        buf_free(&first);
+        buf_free(&update);
+    }
+    buf_free(&last_packed);
+    return 0;
+}

@@ -1,0 +1,136 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/options.h"
+#include "common/str.h"
+#include "tests/support/unit.h"
+
+static struct settings {
+    const char *name;
+    struct option_list workers;
+    bool loud;
+    int64_t count, delay_us;
+    int colour;
+} settings;
+
+static const char *const colours[] = {"red", "green", NULL};
+static const struct option_spec specs[] = {
+    {"name", OPTION_TEXT, &settings.name, .initial = "nobody"},
+    {"worker", OPTION_LIST, .value = &settings.workers},
+    {"loud", OPTION_BOOL, .value = &settings.loud},
+    {"count", OPTION_INT, &settings.count, .initial = "1", .min = 1, .max = 9},
+    {"drain-delay", OPTION_DURATION, &settings.delay_us, .initial = "2s"},
+    {"colour", OPTION_CHOICE, &settings.colour, .choices = colours},
+};
+static struct options options = {.specs = specs, .count = COUNT(specs)};
+static struct error error;
+
+/* `flags` are separated by spaces; `variable` is NAME=VALUE. Any may be NULL. */
+static bool parse(const char *flags, const char *variable, const char *yaml)
+{
+    static char line[256], assignment[128];
+    char path[] = "/tmp/warmpath-options-XXXXXX", *argv[16] = {"program"};
+    int argc = 1;
+    options_free(&options);
+    settings = (struct settings){0};
+
+    snprintf(line, sizeof line, "%s", flags ? flags : "");
+    for (char *word = strtok(line, " "); word; word = strtok(NULL, " "))
+        argv[argc++] = word;
+    if (yaml) {
+        int file = mkstemp(path);
+        assert_int_equal(write(file, yaml, strlen(yaml)), strlen(yaml));
+        close(file);
+        argv[argc++] = "--config";
+        argv[argc++] = path;
+    }
+    snprintf(assignment, sizeof assignment, "%s", variable ? variable : "");
+    char **outer = environ, *variables[] = {assignment, NULL};
+    environ = variables;
+    bool runs = options_parse(&options, argc, argv, &error) == OPTIONS_RUN;
+    environ = outer;
+    unlink(path);
+    return runs;
+}
+
+UNIT_TEST(flags_win_over_variables_and_variables_over_the_file)
+{
+    const char *yaml = "name: file\ncount: 3\nworker: [c, d, e]\ndrain-delay: 1.5m\n";
+    assert_true(parse("--name=flag --loud", "WARMPATH_COUNT=2", yaml));
+    assert_string_equal(settings.name, "flag");
+    assert_int_equal(settings.count, 2);
+    assert_int_equal(settings.delay_us, 90 * SECOND_US);
+    assert_int_equal(settings.workers.count, 3);
+    assert_true(settings.loud);
+
+    assert_true(parse(NULL, "WARMPATH_WORKER=a, b,", yaml));
+    assert_int_equal(settings.workers.count, 2);
+    assert_string_equal(settings.workers.items[1], "b");
+    assert_true(parse("--worker z", "WARMPATH_WORKER=a,b", yaml));
+    assert_int_equal(settings.workers.count, 1);
+
+    assert_true(parse(NULL, NULL, ""));
+    assert_string_equal(settings.name, "nobody");
+    assert_int_equal(settings.delay_us, 2 * SECOND_US);
+}
+
+UNIT_TEST(a_file_reads_the_same_as_people_save_it)
+{
+    assert_true(parse(NULL, NULL,
+                      "\xef\xbb\xbf# notes\r\n\r\nDrain_Delay: 250 MS\r\nCOLOUR: Green\r\nname:\r\n"
+                      "worker:\r\n  - a\r\n\r\n  - b  \r\nloud: Yes"));
+    assert_int_equal(settings.delay_us, 250 * MILLISECOND_US);
+    assert_int_equal(settings.colour, 1);
+    assert_string_equal(settings.workers.items[1], "b");
+    assert_string_equal(settings.name, "nobody");
+    assert_true(settings.loud);
+}
+
+UNIT_TEST(the_variables_that_kubernetes_adds_are_not_typos)
+{
+    static const char *const links[] = {
+        "WARMPATH_SERVICE_HOST=10.0.0.1", "WARMPATH_REDIS_SERVICE_PORT_TCP=6379",
+        "WARMPATH_PORT=tcp://10.0.0.1:80", "WARMPATH_ROUTER_PORT_80_TCP_PROTO=tcp"};
+    for (size_t i = 0; i < COUNT(links); i++)
+        CHECK(parse(NULL, links[i], NULL), "%s", error.message);
+}
+
+UNIT_TEST(mistakes_are_named)
+{
+    static const struct {
+        const char *flags, *variable, *yaml, *want;
+    } cases[] = {
+        {"--wroker a", NULL, NULL, "unknown option --wroker; did you mean --worker?"},
+        {NULL, "WARMPATH_DRAIN=1s", NULL, "WARMPATH_DRAIN; did you mean WARMPATH_"},
+        {NULL, NULL, "name: a\nworkers: [a]",
+         "line 2: unknown option workers; did you mean worker?"},
+        {"--drain-delay 5", NULL, NULL, "--drain-delay: '5' is not a duration with a unit"},
+        {"--drain-delay -1s", NULL, NULL, "is not between"},
+        {NULL, "WARMPATH_COUNT=10", NULL, "WARMPATH_COUNT: '10' is not a whole number from 1 to 9"},
+        {"--colour blue", NULL, NULL, "'blue' is not one of red, green"},
+        {"--name --loud", NULL, NULL, "--name needs a value"},
+        {"stray", NULL, NULL, "unexpected argument 'stray'"},
+        {NULL, NULL, "count: 1\ncount: 2", "line 2: count: it takes one value"},
+        {NULL, NULL, "name: {a: b}", "line 1: expected 'name: value'"},
+        {NULL, NULL, "name: 'open", "invalid YAML"},
+        {"--config /nowhere", NULL, NULL, "cannot open /nowhere"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        CHECK(!parse(cases[i].flags, cases[i].variable, cases[i].yaml), "took case %zu", i);
+        CHECK(strstr(error.message, cases[i].want), "case %zu: %s", i, error.message);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(flags_win_over_variables_and_variables_over_the_file),
+        cmocka_unit_test(a_file_reads_the_same_as_people_save_it),
+        cmocka_unit_test(the_variables_that_kubernetes_adds_are_not_typos),
+        cmocka_unit_test(mistakes_are_named),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    options_free(&options);
+    return failed;
+}

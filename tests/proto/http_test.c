@@ -1,0 +1,72 @@
+#include "tests/support/http_feed.h"
+#include "tests/support/unit.h"
+
+#define POST "POST /a HTTP/1.1\r\nHost: h\r\n"
+
+UNIT_TEST(framing_ignores_read_boundaries)
+{
+    static const struct {
+        const char *name, *wire;
+        int status;
+        const char *seen;
+    } cases[] = {
+        {"by length, twice", POST "Content-Length: 2\r\n\r\nhiGET /b?c HTTP/1.0\r\n\r\n", 0,
+         "/a|host: h\r\ncontent-length: 2\r\n|hi;/b?c||;"},
+        {"chunked, with a trailer",
+         POST "Transfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1;x=y\r\ni\r\n0\r\nT: 1\r\n\r\n", 0,
+         "/a|host: h\r\ntransfer-encoding: chunked\r\n|hi;"},
+        {"empty value", POST "X-Empty:\r\nY: 1\r\n\r\n", 0,
+         "/a|host: h\r\nx-empty: \r\ny: 1\r\n|;"},
+        {"unfinished", POST "Content-Length: 2\r\n\r\nh", 0, ""},
+        {"length and chunked", POST "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400,
+         ""},
+        {"two lengths", POST "Content-Length: 1\r\nContent-Length: 1\r\n\r\nx", 400, ""},
+        {"bare CR", POST "A: b\rC: d\r\n\r\n", 400, ""},
+        {"folded", POST "A: b\r\n c\r\n\r\n", 400, ""},
+        {"space before colon", POST "A : b\r\n\r\n", 400, ""},
+        {"no host", "GET / HTTP/1.1\r\n\r\n", 400, ""},
+        {"two hosts", POST "Host: i\r\n\r\n", 400, ""},
+        {"chunk size overflow", POST "Transfer-Encoding: chunked\r\n\r\n1ffffffffffffffff\r\n", 400,
+         ""},
+        {"another coding", POST "Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n", 501, ""},
+        {"HTTP/2.0", "GET / HTTP/2.0\r\nHost: h\r\n\r\n", 505, ""},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        for (size_t cut = 0; cut <= strlen(cases[i].wire); cut++) {
+            struct buf seen = {0};
+            int status = http_feed(HTTP_REQUEST, str_from(cases[i].wire), cut, &seen);
+            CHECK(status == cases[i].status && !strcmp(buf_cstr(&seen), cases[i].seen),
+                  "%s, cut at byte %zu: %d, %s", cases[i].name, cut, status, buf_cstr(&seen));
+            buf_free(&seen);
+        }
+    }
+}
+
+static int status_of_head(size_t headers, size_t bytes)
+{
+    struct buf wire = {0}, seen = {0};
+    buf_put(&wire, STR(POST));
+    for (size_t i = 2; i < headers; i++)
+        buf_put(&wire, STR("a: b\r\n"));
+    buf_printf(&wire, "z: %0*d\r\n\r\n", (int)(bytes - wire.len - strlen("z: \r\n\r\n")), 0);
+    int status = http_feed(HTTP_REQUEST, buf_str(&wire), 100, &seen);
+    buf_free(&wire);
+    buf_free(&seen);
+    return status;
+}
+
+UNIT_TEST(the_limits_of_a_head_are_exact)
+{
+    assert_int_equal(status_of_head(HTTP_HEADERS_MAX, HTTP_HEAD_BYTES_MAX), 0);
+    assert_int_equal(status_of_head(HTTP_HEADERS_MAX + 1, 2000), 431);
+    assert_int_equal(status_of_head(2, HTTP_HEAD_BYTES_MAX + 1), 431);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(framing_ignores_read_boundaries),
+        cmocka_unit_test(the_limits_of_a_head_are_exact),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
