@@ -99,8 +99,8 @@ static int submit(struct replay *replay, size_t index, struct error *error)
         return error_set(error, "out of memory");
     prompt_write_tokens(replay->workload, index, replay->tokens);
     for (size_t i = 0; i < key->count; i++)
-        replay->marks[i] =
-            (struct engine_mark){key->blocks[i].hash, key->blocks[i].end / KEY_TOKEN_WEIGHT};
+        replay->marks[i] = (struct engine_mark){
+            .key = key->blocks[i].hash, .end_tokens = key->blocks[i].end / KEY_TOKEN_WEIGHT};
     for (size_t i = 0; i < key->count && find_key(replay, replay->marks[i].key)->held; i++)
         replay->promised_tokens[index] = replay->marks[i].end_tokens;
 

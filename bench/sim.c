@@ -46,8 +46,9 @@ static int forward(struct sim *sim, struct sim_call *call)
     struct sim_worker *worker = &sim->workers[call->sample->worker];
     size_t mark_count = sim->balancer->block ? call->key.count : 0;
     for (size_t i = 0; i < mark_count; i++)
-        sim->marks[i] = (struct engine_mark){call->key.blocks[i].hash,
-                                             call->key.blocks[i].end / KEY_TOKEN_WEIGHT};
+        sim->marks[i] =
+            (struct engine_mark){.key = call->key.blocks[i].hash,
+                                 .end_tokens = call->key.blocks[i].end / KEY_TOKEN_WEIGHT};
     prompt_write_tokens(workload, call->sample->request, sim->tokens);
     call->engine = (struct engine_request){
         .prompt = sim->tokens,

@@ -263,7 +263,7 @@ int key_build(struct key *key, enum api api, const struct jvalue *body)
         put_conversation(&chain, body, "system", "messages");
     else if (api == API_RESPONSES || api == API_RESPONSES_COUNT)
         put_conversation(&chain, body, "instructions", "input");
-    else if (api != API_COMPLETIONS && jvalue_get(body, "messages"))
+    else if (api == API_CHAT || (api != API_COMPLETIONS && jvalue_get(body, "messages")))
         put_conversation(&chain, body, NULL, "messages");
     else
         others_weight =

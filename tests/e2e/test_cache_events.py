@@ -2,7 +2,10 @@
 
 import random
 
+import pytest
+
 from tests.support.conversations import Conversation, prose
+from tests.support.models import REAL_MODEL
 from tests.support.programs import wait_until
 from tests.support.router import Router
 from tests.support.worker import Worker
@@ -10,14 +13,16 @@ from tests.support.worker import Worker
 TWO_BLOCKS_TOKENS = 2 * 256 // 4
 
 
-def small_worker(**flags):
+def small_worker(model=None, **flags):
     # The timing device's KV takes 128 KiB a token, so the host tier holds 16,000.
     sizes = {"kv_cache_tokens": 12_000, "host_cache_mib": 2000}
-    return Worker(name="m", timing_speed=200, **sizes, **flags)
+    return Worker(model, name="m", device="timing", timing_speed=200, **sizes, **flags)
 
 
-def test_predictions_are_within_two_blocks_under_eviction(start):
-    workers = [start(small_worker()) for _ in range(2)]
+@pytest.mark.parametrize("model", [None, pytest.param(REAL_MODEL, marks=pytest.mark.hub)])
+def test_predictions_are_within_two_blocks_under_eviction(start, model):
+    """With a model, the timing device uses its real tokenizer and template."""
+    workers = [start(small_worker(model)) for _ in range(2)]
     router = start(Router(*workers))
     rng = random.Random(1)
     systems = [prose(rng, size) for size in (300, 2000, 5000)]

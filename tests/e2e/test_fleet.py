@@ -7,11 +7,9 @@ import pytest
 from tokenizers import Tokenizer
 
 from tests.support.conversations import prose
-from tests.support.models import write_model
+from tests.support.models import REAL_MODEL, write_model
 from tests.support.router import Router, chat
 from tests.support.worker import Worker
-
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Fleet:

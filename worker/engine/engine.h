@@ -35,6 +35,9 @@ enum {
 struct engine_mark {
     uint64_t key;
     uint32_t end_tokens;
+    /* For a chat's last mark: it moves on to the output's last page. A router that finds it held
+     * expects the answer to be held too, and the answer is what is evicted first. */
+    bool covers_output;
 };
 
 /* Where the slowest page up to a mark is. */

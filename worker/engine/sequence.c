@@ -155,6 +155,9 @@ void sequence_publish(struct sequence *seq, struct cache *cache)
 
 void sequence_release(struct sequence *seq, struct cache *cache)
 {
+    const struct engine_mark *last = seq->marks_tied ? &seq->marks[seq->marks_tied - 1] : NULL;
+    if (last && last->covers_output)
+        marks_tie(cache->marks, last->key, &seq->path[seq->published]->marks);
     while (seq->held > seq->published)
         cache_put_slot(cache, seq->slots[--seq->held]);
     for (uint32_t i = seq->published; i > 0; i--)

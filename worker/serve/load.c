@@ -1,6 +1,7 @@
 #include "worker/serve/load.h"
 
 #include <inttypes.h>
+#include <uv.h>
 
 #include "common/log.h"
 #include "worker/cpu/cpu.h"
@@ -11,8 +12,9 @@
 #include "worker/timing/timing.h"
 
 /* Pinned memory cannot be reclaimed, and a machine without limits may run a worker for each of its
- * eight GPUs. */
-enum { HOST_SHARE_DIVISOR = 4 };
+ * eight GPUs. Workers that share a GPU share its part of the memory too. */
+#define HOST_SHARE_OF_LIMIT 0.5
+#define HOST_SHARE_OF_MACHINE (HOST_SHARE_OF_LIMIT / 8)
 #define HOST_DEFAULT_BYTES_MAX (64 * KIB * MIB)
 
 static int limits_for(const struct load_settings *settings, uint32_t context_tokens,
@@ -37,8 +39,13 @@ static uint64_t host_cache_bytes(const struct load_settings *settings, bool is_c
 {
     if (settings->host_cache_mib != LOAD_HOST_CACHE_DEFAULT)
         return (uint64_t)settings->host_cache_mib * MIB;
-    return is_cuda ? MIN(host_memory_limit_bytes() / HOST_SHARE_DIVISOR, HOST_DEFAULT_BYTES_MAX)
-                   : 0;
+    if (!is_cuda)
+        return 0;
+    uint64_t limit_bytes = host_memory_limit_bytes();
+    double share =
+        limit_bytes < uv_get_total_memory() ? HOST_SHARE_OF_LIMIT : HOST_SHARE_OF_MACHINE;
+    return MIN((uint64_t)((double)limit_bytes * share * settings->gpu_memory_share),
+               HOST_DEFAULT_BYTES_MAX);
 }
 
 static int open_timing(struct loaded *loaded, const struct load_settings *settings,

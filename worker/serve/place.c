@@ -33,7 +33,9 @@ void place_marks(const struct key *key, const struct place_prompt *prompt, struc
             size_t end = from_byte + bytes * (key->blocks[placed].end - from_weight) / weight;
             while (tokens < prompt->token_count && token_start(prompt, tokens) < end)
                 tokens++;
-            struct engine_mark mark = {key->blocks[placed].hash, tokens};
+            struct engine_mark mark = {key->blocks[placed].hash, tokens,
+                                       .covers_output =
+                                           prompt->edge_count && placed + 1 == key->count};
             buf_append(marks, &mark, sizeof mark);
         }
         from_byte += bytes;

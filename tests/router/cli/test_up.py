@@ -54,8 +54,9 @@ def test_it_plays_conversations_prints_a_curl_line_and_leaves_nothing(tmp_path):
         assert "Sanitizer" not in process.output()
 
 
-def test_its_children_do_not_outlive_its_death():
-    with up("--device", "timing", "--model", "", "--demo=false") as process:
+def test_its_children_do_not_outlive_its_death(tmp_path):
+    model = write_model(tmp_path, tokenizer=True)
+    with up("--device", "cpu", "--model", model, "--demo=false") as process:
         children = await_serving(process)
         process.kill()
         wait_until(lambda: not any(map(is_running, children)), "the children to end")

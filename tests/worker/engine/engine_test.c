@@ -133,7 +133,8 @@ UNIT_TEST(colliding_hashes_never_hit_across_scopes_parents_or_tokens)
 
 UNIT_TEST(the_next_turn_hits_generated_pages_and_marks_them)
 {
-    static const struct engine_mark marks[] = {{1, 5}, {2, 40}, {3, 100}, {4, 101}};
+    static const struct engine_mark marks[] = {
+        {1, 5, false}, {2, 40, false}, {3, 100, false}, {4, 101, false}};
     start(64, 0);
     struct engine_request *request = prepare(0, 1, 40, 60);
     request->marks = marks;
@@ -156,7 +157,7 @@ UNIT_TEST(a_flood_of_marks_pushes_out_the_oldest)
 {
     static struct engine_mark marks[KEYS];
     for (size_t i = 0; i < KEYS; i++)
-        marks[i] = (struct engine_mark){i, 20};
+        marks[i] = (struct engine_mark){.key = i, .end_tokens = 20};
     start(8, 0);
     struct engine_request *request = prepare(0, 1, 20, 1);
     request->marks = marks;

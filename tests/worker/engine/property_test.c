@@ -137,7 +137,8 @@ static void submit(struct world *world, size_t index, uint32_t mark_tokens)
     for (uint32_t end = 1; end <= client->length; end++) {
         key = random_next(&key) + client->tokens[end - 1];
         if (end % mark_tokens == 0)
-            client->marks[request->mark_count++] = (struct engine_mark){key, end};
+            client->marks[request->mark_count++] =
+                (struct engine_mark){key, end, .covers_output = end == request->prompt_tokens};
     }
     uint32_t room = engine_tokens_max(world->engine) - client->length;
     client->answer_length =
