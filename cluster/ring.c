@@ -81,5 +81,5 @@ uint32_t ring_step(const struct ring *ring, size_t *position)
 
 bool ring_admits(double load, double total, size_t members)
 {
-    return load * (double)members < LOAD_BOUND * (total + 1);
+    return load * (double)members <= LOAD_BOUND * total;
 }

@@ -55,11 +55,18 @@ void backlog_advance(struct backlog *backlog, const struct cost *cost, int64_t n
         backlog_remove(backlog, oldest_of(backlog), cost, oldest_done_us(backlog, cost));
 }
 
+/* When the step that holds the oldest must have ended: it takes a chunk, of however many prompts.
+ */
+static int64_t step_done_us(const struct backlog *backlog, const struct cost *cost)
+{
+    return MAX(oldest_done_us(backlog, cost), backlog->started_us + (int64_t)cost_chunk_us(cost));
+}
+
 double backlog_us(const struct backlog *backlog, const struct cost *cost, int64_t now_us)
 {
     double served_us = 0;
     if (backlog->count && cost->samples)
-        served_us = (double)(MIN(now_us, oldest_done_us(backlog, cost)) - backlog->started_us);
+        served_us = (double)(MIN(now_us, step_done_us(backlog, cost)) - backlog->started_us);
     return MAX(cost_us(cost, backlog->total) - served_us, 0);
 }
 
@@ -70,5 +77,5 @@ int64_t backlog_falls_at_us(const struct backlog *backlog, const struct cost *co
         return INT64_MIN;
     int64_t at_us = backlog->started_us + (int64_t)excess_us;
     bool runs_on = !oldest_of(backlog)->streams;
-    return runs_on || at_us <= oldest_done_us(backlog, cost) ? at_us : INT64_MAX;
+    return runs_on || at_us <= step_done_us(backlog, cost) ? at_us : INT64_MAX;
 }

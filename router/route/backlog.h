@@ -32,8 +32,8 @@ void backlog_advance(struct backlog *backlog, const struct cost *cost, int64_t n
 /* NULL if there is none. */
 const struct backlog_item *backlog_oldest(const struct backlog *backlog);
 
-/* The time still needed. It falls as time passes, but by no more than the oldest's cost, since the
- * rest have not begun. */
+/* The time still needed. It falls as time passes, but by no more than the oldest's cost or
+ * one chunk, since the rest have not begun. */
 double backlog_us(const struct backlog *backlog, const struct cost *cost, int64_t now_us);
 
 /* When that may fall to `level_us` with no news from the worker; INT64_MAX if it cannot. */

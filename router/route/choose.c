@@ -11,18 +11,37 @@ enum {
      */
     HOLDERS_MAX = 6,
     RING_CANDIDATES = 6,
+    /* Further copies are no harder to justify, or a large fleet would never get them all. */
+    COPIES_COUNTED_MAX = 4,
 };
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
-#define OWN_COST_WEIGHT 6.0
-/* What a worker with all its KV memory in use counts as. Its decodes slow every step. */
-#define FULL_KV_WORK (4.0 * COST_CHUNK_TOKENS)
+#define OWN_COST_WEIGHT 12.0
+/* The chance that blocks which are only just believed evicted are still there. */
+#define HOPE 0.15
+/* What a copy of a hot prefix must earn, against its cost. */
+#define COPY_WEIGHT 2.5
+/* What decoding a whole KV cache of context counts as. It slows every step. */
+#define DECODE_WORK (KNOB("KV", 12) * COST_CHUNK_TOKENS)
 /* Scores this close are as good as equal. */
-#define NEAR_WORK ((double)COST_CHUNK_TOKENS)
+#define NEAR_WORK (KNOB("NEAR", 0.5) * COST_CHUNK_TOKENS)
+
+/* Routers see a worker open at the same moment, and none knows the others' queues. So a request
+ * waits this share of its own cost from then on, and the cheapest takes the worker. */
+#define BACKOFF 0.1
+
+/* Headroom grows with a request's work, in multiples of the usual, and with the work that is held,
+ * in chunks a worker. */
+#define HEADROOM_MAX 0.7
+#define DEAR_FROM 1.5
+#define DEAR_FULLY 3.0
+#define STRAINED_FROM 200.0
+#define STRAINED_FULLY 350.0
 
 struct candidate {
     struct choice choice;
     double score;
+    double decode_work; /* a part of the score */
 };
 
 struct contest {
@@ -31,7 +50,7 @@ struct contest {
     int64_t now_us;
     double tokens_per_weight;
     struct hot_prefix hot;
-    uint32_t guess, known_blocks;
+    uint32_t guess, known_blocks, hot_copies;
     size_t count;
     struct candidate candidates[CANDIDATES_MAX];
 };
@@ -44,15 +63,10 @@ static bool was_tried(const struct route_request *request, uint32_t worker)
     return false;
 }
 
-static bool is_booked(const struct route *route, const struct worker *worker)
-{
-    return worker->booked_in_round == route->rounds;
-}
-
 static bool is_open(const struct route *route, uint32_t number, int64_t now_us)
 {
-    const struct worker *worker = &route->workers[number];
-    return route->opens_at_us[number] <= now_us && !(is_booked(route, worker) && worker->reserved);
+    return route->opens_at_us[number] <= now_us &&
+           route->workers[number].reserved_in_round != route->rounds;
 }
 
 struct openings choice_openings(const struct route *route, const struct route_group *group,
@@ -68,18 +82,13 @@ struct openings choice_openings(const struct route *route, const struct route_gr
     return openings;
 }
 
-void choice_book(struct route *route, const struct choice *choice, int64_t now_us)
-{
-    struct worker *worker = &route->workers[choice->worker];
-    if (!is_booked(route, worker))
-        worker->booked_work = 0;
-    worker->booked_in_round = route->rounds;
-    worker->booked_work += cost_work(&route->cost, choice->prefill);
-    /* It waits for memory, which smaller requests behind it would otherwise keep taking. */
-    worker->reserved = route->opens_at_us[choice->worker] <= now_us;
-}
-
 /* ---- One worker's price ---- */
+
+/* 0 up to `low`, 1 from `high` on, and a straight line between. */
+static double ramp(double value, double low, double high)
+{
+    return MIN(MAX((value - low) / (high - low), 0), 1);
+}
 
 static double tokens_through(const struct contest *contest, uint32_t blocks)
 {
@@ -114,34 +123,64 @@ static struct choice price(struct contest *contest, uint32_t worker)
             tokens_through(contest, own ? through_reply(key, match.blocks) : match.blocks),
         .host_tokens =
             tokens_through(contest, match.host_to) - tokens_through(contest, match.host_from),
+        .hoped_tokens = tokens_through(contest, match.hoped_blocks),
         .may_leave = true,
     };
-    choice.pinned_tokens =
-        choice.prompt_tokens - tokens_through(contest, MIN(match.blocks, contest->hot.blocks));
+    uint32_t shared = own && worker_is_using(&contest->route->workers[worker], key, match.blocks)
+                          ? match.blocks
+                          : MIN(match.blocks, contest->hot.blocks);
+    choice.pinned_tokens = choice.prompt_tokens - tokens_through(contest, shared);
     choice.prefill =
         prefill_with_host(choice.cached_tokens, choice.host_tokens, choice.prompt_tokens);
     return choice;
 }
 
-static double score(const struct contest *contest, const struct choice *choice, bool has_room)
+/* The share of a worker's KV memory that a request must leave free. A dear one that filled it would
+ * keep many cheap ones waiting for as long as it decodes, and push their prefixes out of the cache.
+ * The further the fleet falls behind, the more that matters. */
+static double headroom(const struct contest *contest, double work)
+{
+    const struct route_group *group = contest->request->group;
+    double dearness = ramp(work / group->usual_work, DEAR_FROM, DEAR_FULLY);
+    /* The other routers are taken to hold as much for their traffic as this one does. */
+    double strain =
+        ramp(group->queue.work * group->routers / group->serving_count / COST_CHUNK_TOKENS,
+             STRAINED_FROM, STRAINED_FULLY);
+    return HEADROOM_MAX * dearness * strain;
+}
+
+static void judge(const struct contest *contest, struct candidate *candidate)
 {
     struct route *route = contest->route;
+    struct choice *choice = &candidate->choice;
     struct worker *worker = &route->workers[choice->worker];
-    double ahead = worker_backlog_us(worker, contest->now_us) / worker->cost->us[COST_TOKEN];
-    if (is_booked(route, worker))
-        ahead += worker->booked_work;
-
-    /* Copying a hot prefix is an investment, which all its continuations share. */
+    double ahead = worker_backlog_us(worker, contest->now_us) / worker->cost->us[COST_TOKEN] +
+                   worker->parked_work;
     double own = cost_work(&route->cost, choice->prefill), investment = 0;
+    bool has_room = worker_has_room(worker, choice->pinned_tokens, headroom(contest, own));
+    bool open = is_open(route, choice->worker, contest->now_us);
+    if (open && worker->remote.in_flight && worker->gate.queues)
+        choice->turn_at_us = route->opens_at_us[choice->worker] +
+                             (int64_t)(BACKOFF * worker->cost->us[COST_TOKEN] * own);
+    choice->may_leave = open && has_room && choice->turn_at_us <= contest->now_us;
+
+    /* Copying a hot prefix is an investment, which the continuations that each copy has had share.
+     */
     if (choice->matched_blocks < contest->hot.blocks) {
         double hot_tokens = tokens_through(contest, contest->hot.blocks);
         double copy = cost_work(&route->cost, prefill_between(choice->cached_tokens, hot_tokens));
         own -= copy;
-        investment = copy / contest->hot.continuations;
+        investment = COPY_WEIGHT * copy * MIN(contest->hot_copies, COPIES_COUNTED_MAX) /
+                     contest->hot.continuations;
     }
+    if (choice->hoped_tokens > choice->cached_tokens &&
+        choice->matched_blocks >= contest->hot.blocks)
+        own -= HOPE * cost_work(&route->cost,
+                                prefill_between(choice->cached_tokens, choice->hoped_tokens));
     double slowness = worker_slowness(worker, &route->cost, contest->request->group->serving_count);
-    return slowness * (ahead + own) + (OWN_COST_WEIGHT - 1) * own + investment +
-           FULL_KV_WORK * (worker_kv_share(worker, 0) + !has_room);
+    candidate->decode_work = DECODE_WORK * worker_decode_load(worker);
+    candidate->score = slowness * worker_coldness(worker) * ahead +
+                       (slowness + OWN_COST_WEIGHT - 1) * own + investment + candidate->decode_work;
 }
 
 static void enter(struct contest *contest, uint32_t number)
@@ -152,12 +191,8 @@ static void enter(struct contest *contest, uint32_t number)
         !contest->request->group->members[number] || was_tried(contest->request, number))
         return;
     worker->seen_in_choice = route->choices;
-
-    struct candidate *candidate = &contest->candidates[contest->count++];
-    candidate->choice = price(contest, number);
-    bool has_room = worker_has_room(worker, candidate->choice.pinned_tokens);
-    candidate->choice.may_leave = has_room && is_open(route, number, contest->now_us);
-    candidate->score = score(contest, &candidate->choice, has_room);
+    struct choice choice = contest->candidates[contest->count++].choice = price(contest, number);
+    contest->hot_copies += choice.matched_blocks >= contest->hot.blocks;
 }
 
 /* ---- The best of them ---- */
@@ -238,7 +273,11 @@ static size_t find_near(const struct contest *contest, bool returning,
     for (size_t i = 0; i < contest->count; i++) {
         const struct choice *choice = &contest->candidates[i].choice;
         uint64_t merit = 2 * (uint64_t)(returning ? choice->matched_blocks : 0) + choice->may_leave;
-        if (contest->candidates[i].score > best + NEAR_WORK || merit < best_merit)
+        /* Decode loads swing by chance, and a conversation should not move with every swing. */
+        double slack = returning && choice->matched_blocks == contest->known_blocks
+                           ? NEAR_WORK + contest->candidates[i].decode_work / 4
+                           : 0;
+        if (contest->candidates[i].score > best + NEAR_WORK + slack || merit < best_merit)
             continue;
         if (merit > best_merit)
             count = 0;
@@ -262,6 +301,8 @@ static struct choice choose_by_cache(struct contest *contest, const struct openi
     contest->hot = hot_find(&group->hot, contest->request->key, group->serving_count);
     contest->route->choices++;
     enter_candidates(contest, openings);
+    for (size_t i = 0; i < contest->count; i++)
+        judge(contest, &contest->candidates[i]);
 
     const struct candidate *near[CANDIDATES_MAX];
     bool is_new = contest->known_blocks <= contest->hot.blocks;
@@ -271,6 +312,7 @@ static struct choice choose_by_cache(struct contest *contest, const struct openi
     struct choice choice =
         (is_new ? place_new(contest, near, count) : lowest_score(near, count))->choice;
     choice.is_new = is_new;
+    choice.has_affinity = !is_new && choice.matched_blocks == contest->known_blocks;
     choice.known_blocks = contest->known_blocks;
     return choice;
 }

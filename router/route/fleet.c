@@ -17,6 +17,7 @@ struct route *route_new(const struct route_config *config)
     if (!route)
         return NULL;
     route->config = *config;
+    route->rounds = 1;
     cost_init(&route->cost);
     list_init(&route->groups);
     list_init(&route->released);
@@ -28,18 +29,29 @@ struct route *route_new(const struct route_config *config)
     return route;
 }
 
+static void group_destroy(struct route_group *group)
+{
+    list_remove(&group->link);
+    ring_free(&group->ring);
+    queue_free(&group->queue);
+    free(group);
+}
+
 void route_free(struct route *route)
 {
     if (!route)
         return;
-    LIST_EACH (link, &route->groups) {
-        struct route_group *group = CONTAINER_OF(link, struct route_group, link);
-        ring_free(&group->ring);
-        held_free(&group->held);
-        free(group);
-    }
+    LIST_EACH (link, &route->groups)
+        group_destroy(CONTAINER_OF(link, struct route_group, link));
     index_free(route->index);
     free(route);
+}
+
+void fleet_refresh(struct route *route, uint32_t worker, int64_t now_us)
+{
+    int64_t at_us = worker_opens_at_us(&route->workers[worker]);
+    route->opens_at_us[worker] = at_us > now_us ? at_us : MIN(route->opens_at_us[worker], now_us);
+    route->changed = true;
 }
 
 /* ---- Groups ---- */
@@ -49,10 +61,23 @@ struct route_group *route_group_new(struct route *route)
     struct route_group *group = calloc(1, sizeof *group);
     if (!group)
         return NULL;
+    group->usual_work = COST_CHUNK_TOKENS;
     group->measured_weight = KEY_BLOCK_BYTES;
     group->measured_tokens = group->measured_weight / KEY_TOKEN_WEIGHT;
     list_append(&route->groups, &group->link);
     return group;
+}
+
+void fleet_reap_group(struct route_group *group)
+{
+    if (group->retired && !group->requests)
+        group_destroy(group);
+}
+
+void route_group_free(struct route_group *group)
+{
+    group->retired = true;
+    fleet_reap_group(group);
 }
 
 /* Brings the group's total up to date, and returns the part that this router sent. */
@@ -64,6 +89,7 @@ static double recount_conversations(struct route *route, struct route_group *gro
         remote += route->workers[group->serving[i]].remote.new_conversations;
     }
     group->new_conversations = own + remote;
+    group->routers = 1 + remote / (own + group->serving_count + 1);
     group->conversations_since_count = 0;
     return own;
 }
@@ -92,6 +118,12 @@ static void start_serving(struct route *route, struct route_group *group, uint32
     /* A newcomer is owed its share from now on, not all that it has missed. */
     double mean = recount_conversations(route, group) / MAX(group->serving_count, 1);
     worker->new_conversations = MAX(worker->new_conversations, mean);
+    if (!index_weight(route->index, number)) {
+        bool others_queue = false;
+        for (uint32_t i = 0; i < group->serving_count; i++)
+            others_queue |= route->workers[group->serving[i]].gate.queues;
+        worker_start_cold(worker, mean > 0, others_queue);
+    }
     group->serving[group->serving_count++] = number;
 }
 
@@ -107,10 +139,11 @@ static void update_serving(struct route *route, struct route_group *group, uint3
         start_serving(route, group, number);
     } else {
         ring_remove(&group->ring, number);
+        schedule_unpark_all(route, number);
         group->serving[position] = group->serving[--group->serving_count];
     }
     recount_conversations(route, group);
-    fleet_refresh(route, number);
+    route->changed = true;
 }
 
 void route_group_set(struct route *route, struct route_group *group, uint32_t worker, bool member)
@@ -127,7 +160,11 @@ uint32_t route_worker_add(struct route *route, uint64_t identity)
         struct worker *worker = &route->workers[number];
         if (worker->added || worker->in_flight)
             continue;
+        bool listed = worker->listed;
         worker_init(worker, identity, &route->cost);
+        worker->listed = listed;
+        route->opens_at_us[number] = 0;
+        route->worker_limit = MAX(route->worker_limit, number + 1);
         route_worker_set_exact(route, number, false);
         route_worker_forget(route, number);
         return number;
@@ -174,7 +211,7 @@ void route_worker_report(struct route *route, uint32_t worker, const struct rout
 {
     worker_report(&route->workers[worker], report, now_us);
     tell_index_capacity(route, worker);
-    fleet_refresh(route, worker);
+    fleet_refresh(route, worker, now_us);
 }
 
 void route_worker_set_exact(struct route *route, uint32_t worker, bool exact)
@@ -219,11 +256,18 @@ void route_remote_load(struct route *route, uint32_t worker, const struct route_
 {
     route->workers[worker].remote = *load;
     route->workers[worker].remote_at_us = now_us;
-    fleet_refresh(route, worker);
+    fleet_refresh(route, worker, now_us);
 }
 
 void route_remote_sent(struct route *route, uint32_t worker, const struct key_block *blocks,
                        size_t count)
 {
+    const struct key key = {.blocks = (struct key_block *)blocks, .count = count};
+    uint32_t matched = index_match(route->index, worker, &key, 0).blocks;
+    LIST_EACH (link, &route->groups) {
+        struct route_group *group = CONTAINER_OF(link, struct route_group, link);
+        if (group->members[worker])
+            hot_observe(&group->hot, &key, matched);
+    }
     index_write(route->index, worker, blocks, count, 0);
 }

@@ -1,11 +1,14 @@
 #include "router/route/hot.h"
 
 enum {
-    WINDOW_REQUESTS = 512, /* then all counts are halved */
+    WINDOW_REQUESTS = 512, /* then the counts of requests and uses are halved */
     CONTINUATIONS_MIN = 4,
     /* The window is too short to measure a smaller share than one in this many. */
     SHARE_DIVISOR_MAX = 32,
 };
+
+/* They fade more slowly than uses, since the longer a prefix lasts, the more a copy will earn. */
+#define CONTINUATIONS_KEPT 0.9F
 
 static bool starts_with(const struct key *key, const struct hot_prefix *prefix)
 {
@@ -13,13 +16,13 @@ static bool starts_with(const struct key *key, const struct hot_prefix *prefix)
            key->blocks[prefix->blocks - 1].hash == prefix->hash;
 }
 
-/* The least branched, taking turns among equals so that a new entry has time to branch again. */
+/* The least used, taking turns among equals so that a new entry has time to be used again. */
 static struct hot_prefix *victim(struct hot *hot)
 {
     uint32_t least = hot->next_victim;
     for (uint32_t step = 1; step < HOT_TRACKED; step++) {
         uint32_t i = (hot->next_victim + step) % HOT_TRACKED;
-        if (hot->prefixes[i].continuations < hot->prefixes[least].continuations)
+        if (hot->prefixes[i].uses < hot->prefixes[least].uses)
             least = i;
     }
     hot->next_victim = (least + 1) % HOT_TRACKED;
@@ -47,13 +50,15 @@ void hot_observe(struct hot *hot, const struct key *key, uint32_t matched)
     hot->requests /= 2;
     for (size_t i = 0; i < HOT_TRACKED; i++) {
         hot->prefixes[i].uses /= 2;
-        hot->prefixes[i].continuations /= 2;
+        hot->prefixes[i].continuations *= CONTINUATIONS_KEPT;
     }
 }
 
 struct hot_prefix hot_find(const struct hot *hot, const struct key *key, size_t workers)
 {
-    float uses_min = (float)hot->requests / (float)MIN(workers, SHARE_DIVISOR_MAX);
+    /* In a window that has not yet filled, any passing herd would have a large share. */
+    float window = (float)MAX(hot->requests, WINDOW_REQUESTS / 2);
+    float uses_min = MIN(window / (float)MIN(workers, SHARE_DIVISOR_MAX), (float)hot->requests / 2);
     struct hot_prefix longest = {0};
     for (size_t i = 0; i < HOT_TRACKED; i++) {
         const struct hot_prefix *prefix = &hot->prefixes[i];

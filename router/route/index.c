@@ -122,12 +122,25 @@ static bool is_cached(const struct index *index, const struct entry *entry)
             age_of(index, entry) < index->horizons[entry->worker].cached_age);
 }
 
+/* A bit for each entry with this tag. Where a tag lies is unpredictable, so this has no branches.
+ */
+static unsigned ways_with(const struct bucket *bucket, uint32_t tag)
+{
+    unsigned ways = 0;
+#pragma GCC unroll 8
+    for (unsigned way = 0; way < WAYS; way++)
+        ways |= (unsigned)(bucket->entries[way].tag == tag) << way;
+    return ways;
+}
+
 static struct entry *find_in(const struct index *index, struct bucket *bucket, uint64_t hash,
                              uint32_t worker)
 {
-    for (struct entry *entry = bucket->entries; entry < bucket->entries + WAYS; entry++)
-        if (entry->tag == tag_of(hash) && entry->worker == worker && is_known(index, entry))
+    for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1) {
+        struct entry *entry = &bucket->entries[__builtin_ctz(ways)];
+        if (entry->worker == worker && is_known(index, entry))
             return entry;
+    }
     return NULL;
 }
 
@@ -161,9 +174,11 @@ static size_t holders_in(const struct index *index, const struct bucket *bucket,
                          uint32_t workers[WAYS])
 {
     size_t count = 0;
-    for (const struct entry *entry = bucket->entries; entry < bucket->entries + WAYS; entry++)
-        if (entry->tag == tag_of(hash) && is_cached(index, entry))
+    for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1) {
+        const struct entry *entry = &bucket->entries[__builtin_ctz(ways)];
+        if (is_cached(index, entry))
             workers[count++] = entry->worker;
+    }
     return count;
 }
 
@@ -299,13 +314,17 @@ struct index_match index_match(const struct index *index, uint32_t worker, const
         if (horizon->cached_age > horizon->device_age)
             match.host_to = search_run(&search, match.host_from, guess);
         match.blocks = match.host_to;
+        search.age_limit = horizon->doubtful_age;
+        match.hoped_blocks = horizon->doubtful_age > horizon->cached_age
+                                 ? search_run(&search, match.blocks, guess)
+                                 : match.blocks;
         return match;
     }
     struct search placed = {index, key, worker, horizon->known_age, INDEX_DEVICE};
     match.host_from = search_run(&placed, 0, guess);
     placed.place = INDEX_HOST;
     match.host_to = search_run(&placed, match.host_from, guess);
-    match.blocks = search_run(&search, match.host_to, guess);
+    match.hoped_blocks = match.blocks = search_run(&search, match.host_to, guess);
     return match;
 }
 

@@ -46,6 +46,7 @@ void index_place(struct index *index, uint32_t worker, uint64_t hash, enum index
  * `host_to` in host memory, and the rest of `blocks` on their way to the device. */
 struct index_match {
     uint32_t host_from, host_to, blocks;
+    uint32_t hoped_blocks; /* with those that are only just believed evicted */
 };
 
 /* `guess` is a likely count, such as the last worker's. It only saves time. */

@@ -8,29 +8,40 @@ enum { EPOCHS_PER_CACHE = 64 };
  * one sends requests elsewhere and so hides the hits that would correct it. */
 #define CAPACITY_GUESS 8e6
 
+/* Engines evict a prompt from its end, and some not by age at all. */
+#define DOUBT_FACTOR 2.0
+
 static size_t slot(const struct horizon *horizon, uint32_t age)
 {
     return (horizon->epoch - MIN(age, RECENCY_EPOCHS - 1)) % RECENCY_EPOCHS;
 }
 
-/* An epoch counts as inside a tier when its middle is. The current one always is. */
+struct walk {
+    uint32_t age;
+    int64_t newer;
+};
+
+/* Goes on to the first age outside a cache of this size. An epoch is inside when its middle is. */
+static uint32_t walk_to(struct walk *walk, const struct recency *recency,
+                        const struct horizon *horizon, double capacity)
+{
+    for (; walk->age < MIN(horizon->known_age, RECENCY_EPOCHS); walk->age++) {
+        int64_t weight = recency->weights[slot(horizon, walk->age)];
+        if ((double)walk->newer + (double)weight / 2 > capacity)
+            return walk->age;
+        walk->newer += weight;
+    }
+    return horizon->known_age;
+}
+
 static void place_horizon(struct recency *recency, struct horizon *horizon)
 {
-    double device_capacity = recency->capacity * recency->device_share;
-    uint32_t ages = MIN(horizon->known_age, RECENCY_EPOCHS), age = 1, device_age = 1;
-    int64_t newer = recency->weights[slot(horizon, 0)];
-    for (; age < ages; age++) {
-        int64_t weight = recency->weights[slot(horizon, age)];
-        double middle = (double)newer + (double)weight / 2;
-        if (middle > recency->capacity)
-            break;
-        if (middle <= device_capacity)
-            device_age = age + 1;
-        newer += weight;
-    }
-    recency->cached = newer;
-    horizon->device_age = device_age == ages ? horizon->known_age : device_age;
-    horizon->cached_age = age == ages ? horizon->known_age : age;
+    struct walk walk = {1, recency->weights[slot(horizon, 0)]};
+    horizon->device_age =
+        walk_to(&walk, recency, horizon, recency->capacity * recency->device_share);
+    horizon->cached_age = walk_to(&walk, recency, horizon, recency->capacity);
+    recency->cached = walk.newer;
+    horizon->doubtful_age = walk_to(&walk, recency, horizon, recency->capacity * DOUBT_FACTOR);
 }
 
 void recency_reset(struct recency *recency, struct horizon *horizon)

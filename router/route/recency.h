@@ -21,7 +21,8 @@ enum {
 struct horizon {
     uint32_t epoch;
     uint32_t device_age, cached_age;
-    uint32_t known_age; /* blocks from before the last reset are at least this old */
+    uint32_t doubtful_age; /* up to here a block may well have survived */
+    uint32_t known_age;    /* blocks from before the last reset are at least this old */
 };
 
 struct recency {

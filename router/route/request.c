@@ -30,7 +30,7 @@ void request_send(struct route *route, struct route_request *request, const stru
     ticket->incarnation = worker->incarnation;
     group->turn++;
     worker_send(worker, request, now_us);
-    fleet_refresh(route, choice->worker);
+    fleet_refresh(route, choice->worker, now_us);
     if (!request->prefills)
         return;
 
@@ -51,7 +51,7 @@ void route_first_token(struct route *route, struct route_request *request, int64
     worker_first_token(worker, request, now_us);
     if (request->prefills && route->cost.samples < EARLY_SAMPLES)
         cost_learn(&route->cost, &request->ticket.sample);
-    fleet_refresh(route, request->worker);
+    fleet_refresh(route, request->worker, now_us);
 }
 
 static void learn_ratio(struct route_group *group, const struct key *key, double prompt_tokens)
@@ -119,7 +119,7 @@ static void finish_sent(struct route *route, struct route_request *request,
             learn_ratio(request->group, request->key, (double)result->prompt_tokens);
     }
     worker_release(&route->workers[request->worker], request, now_us);
-    fleet_refresh(route, request->worker);
+    fleet_refresh(route, request->worker, now_us);
 }
 
 void route_finish(struct route *route, struct route_request *request,
@@ -129,10 +129,9 @@ void route_finish(struct route *route, struct route_request *request,
     switch (ticket->state) {
     case TICKET_NONE:
         return;
-    case TICKET_HELD:
-        held_take(&request->group->held, ticket->held_position);
-        route->held_count--;
-        route->changed = true;
+    case TICKET_QUEUED:
+    case TICKET_PARKED:
+        schedule_withdraw(route, request);
         break;
     case TICKET_SENT:
     case TICKET_ANSWERING:
@@ -141,6 +140,8 @@ void route_finish(struct route *route, struct route_request *request,
     case TICKET_STRANDED:
         break;
     }
-    list_remove(&ticket->released);
+    list_remove(&ticket->link);
     ticket->state = TICKET_NONE;
+    request->group->requests--;
+    fleet_reap_group(request->group);
 }

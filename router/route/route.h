@@ -23,7 +23,7 @@ enum { ROUTE_WORKERS_MAX = 4096, ROUTE_TRIES_MAX = 3 };
 struct route_config {
     enum route_policy policy;
     size_t index_bytes;
-    size_t held_max;
+    size_t held_max; /* tenants and groups that are within their share may double it */
 };
 
 struct route;
@@ -34,8 +34,11 @@ struct route_group;
 struct route *route_new(const struct route_config *config);
 void route_free(struct route *route);
 
-/* Lives as long as the route. NULL when out of memory. */
+/* NULL when out of memory. route_free() frees those that are left. */
 struct route_group *route_group_new(struct route *route);
+/* For a group without members. It goes once its last request has finished, so nothing may be
+ * submitted to it again, not even a retry. */
+void route_group_free(struct route_group *group);
 void route_group_set(struct route *route, struct route_group *group, uint32_t worker, bool member);
 
 /* ---- Workers ---- */
@@ -104,6 +107,7 @@ struct route_request {
     const struct key *key;     /* an empty one is routed by load */
     bool streams;              /* its first token will be seen */
     bool prefills;             /* false for a call that only counts tokens: never held or indexed */
+    uint64_t tenant;           /* tenants take turns when requests are held */
     int priority;              /* lower goes first */
     int64_t output_tokens_max; /* or ROUTE_UNKNOWN */
 

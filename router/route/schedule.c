@@ -2,33 +2,104 @@
  *
  * A request that is sent to a busy engine waits there behind whatever came first, however long. So
  * it waits here instead, where cheap requests can pass dear ones and the choice of worker stays
- * open. A round goes through the held requests in order while any worker is open. Each leaves, or
- * books its cost against the worker that it waits for, so that those behind it route around. */
+ * open. While any worker is open, a round goes through the held requests in order, and each
+ *
+ *   - leaves for its best worker, if that one is open and has the memory; or
+ *   - is parked until that worker opens, if it is waiting for its cache there; or
+ *   - stays queued, and keeps those behind it from taking the memory that it waits for. */
 #include "router/route/state.h"
 
-/* A round ends once this many have chosen to wait, so its cost does not grow with the queue. */
-enum { WAITERS_MAX = 16 };
+enum {
+    /* A round ends once this many stay queued, so its cost does not grow with the queue. */
+    WAITERS_MAX = 8,
+    USUAL_WORK_REQUESTS = 128,
+};
 
-/* Waiting ten seconds makes up for one second more of prefill. */
-#define AGEING 0.1
+/* ---- Order ---- */
+
+/* Fifty seconds of waiting make up for one more of prefill. Much faster, and a long burst would
+ * turn the queue into first come first served, in which everyone is late. */
+#define AGEING 0.02
 /* A step in priority counts as a prompt this long: more than cost decides, yet ageing still wins in
  * the end. */
 #define PRIORITY_STEP_TOKENS 131072.0
+/* A first token is prompt within the time of this many chunks: about 2 s for an 8B model on an
+ * H100. A request that is past that anyway should not make others miss it too, so its cost counts
+ * twice, and past twice that time, three times. */
+#define PROMPT_CHUNKS 45.0
+#define LATENESS_MAX 2.0
 
-/* Cost less AGEING times the wait. The part that all share is left out, so ranks do not change. */
-static double rank(const struct route *route, const struct route_request *request,
-                   const struct choice *choice)
+/* Ranks the request by cost less AGEING times its wait. The part that all share is left out, so a
+ * rank holds as time passes. Returns whether it has become later than it was. */
+static bool rank(const struct route *route, struct route_request *request,
+                 const struct choice *choice, int64_t now_us)
 {
+    struct ticket *ticket = &request->ticket;
+    double own_us = cost_us(&route->cost, choice->prefill);
+    double first_token_us = (double)(now_us - ticket->arrived_us) + own_us;
+    int lateness =
+        (int)MIN(first_token_us / (PROMPT_CHUNKS * cost_chunk_us(&route->cost)), LATENESS_MAX);
+    bool later = lateness > ticket->lateness;
+    ticket->lateness = MAX(lateness, ticket->lateness);
+
     double step_us = cost_us(&route->cost, prefill_between(0, PRIORITY_STEP_TOKENS));
-    return request->priority * step_us + cost_us(&route->cost, choice->prefill) +
-           AGEING * (double)request->ticket.arrived_us;
+    ticket->rank = request->priority * step_us + own_us * (1 + ticket->lateness) +
+                   AGEING * (double)ticket->arrived_us;
+    queue_set_work(&request->group->queue, request, cost_work(&route->cost, choice->prefill));
+    return later;
 }
+
+/* ---- Parking ---- */
+
+static void park(struct route *route, struct route_request *request, uint32_t number)
+{
+    struct worker *worker = &route->workers[number];
+    if (!worker->listed)
+        route->awaited[route->awaited_count++] = number;
+    worker->listed = true;
+    worker->parked_work += request->ticket.held_work;
+    list_append(&worker->parked, &request->ticket.link);
+    request->ticket.state = TICKET_PARKED;
+    request->ticket.parked_on = number;
+}
+
+static void unpark(struct route *route, struct route_request *request)
+{
+    struct worker *worker = &route->workers[request->ticket.parked_on];
+    list_remove(&request->ticket.link);
+    worker->parked_work =
+        list_empty(&worker->parked) ? 0 : worker->parked_work - request->ticket.held_work;
+    request->ticket.state = TICKET_QUEUED;
+    queue_put(&request->group->queue, request);
+    route->changed = true;
+}
+
+void schedule_unpark_all(struct route *route, uint32_t worker)
+{
+    LIST_EACH (link, &route->workers[worker].parked)
+        unpark(route, CONTAINER_OF(link, struct route_request, ticket.link));
+}
+
+static void unpark_for_open_workers(struct route *route, int64_t now_us)
+{
+    for (uint32_t i = route->awaited_count; i--;) {
+        uint32_t number = route->awaited[i];
+        if (route->opens_at_us[number] > now_us)
+            continue;
+        schedule_unpark_all(route, number);
+        route->workers[number].listed = false;
+        route->awaited[i] = route->awaited[--route->awaited_count];
+    }
+}
+
+/* ---- Rounds ---- */
 
 static void release(struct route *route, struct route_request *request, const struct choice *choice,
                     int64_t now_us)
 {
+    queue_leave(&request->group->queue, request, true);
     route->held_count--;
-    list_append(&route->released, &request->ticket.released);
+    list_append(&route->released, &request->ticket.link);
     if (choice->worker != ROUTE_NO_WORKER) {
         request_send(route, request, choice, now_us);
     } else {
@@ -37,58 +108,127 @@ static void release(struct route *route, struct route_request *request, const st
     }
 }
 
-static int64_t next_opening_us(const struct route *route, const struct route_group *group,
-                               int64_t now_us)
+/* Returns whether the request, which is out of the heap, must be put back. */
+static bool consider(struct route *route, struct route_request *request,
+                     const struct choice *choice, int64_t now_us)
 {
-    int64_t next_us = INT64_MAX;
-    for (uint32_t i = 0; i < group->serving_count; i++) {
-        int64_t at_us = route->opens_at_us[group->serving[i]];
-        next_us = MIN(next_us, at_us > now_us ? at_us : INT64_MAX);
+    if (choice->may_leave || choice->worker == ROUTE_NO_WORKER) {
+        release(route, request, choice, now_us);
+        return false;
     }
-    return next_us;
+    if (route->opens_at_us[choice->worker] <= now_us) {
+        route->workers[choice->worker].reserved_in_round = route->rounds;
+        if (choice->turn_at_us > now_us)
+            route->wake_us = MIN(route->wake_us, choice->turn_at_us);
+    } else if (choice->has_affinity) {
+        park(route, request, choice->worker);
+        return false;
+    }
+    return true;
 }
 
 static void run_round(struct route *route, struct route_group *group, int64_t now_us)
 {
-    struct held_entry waiters[WAITERS_MAX];
+    struct route_request *waiters[WAITERS_MAX];
     size_t count = 0;
-    while (group->held.count && count < WAITERS_MAX) {
+    while (group->queue.queued && count < WAITERS_MAX) {
         struct openings openings = choice_openings(route, group, now_us);
         if (!openings.count && group->serving_count)
             break;
-        struct route_request *request = held_take(&group->held, 0).request;
+        struct route_request *request = queue_first(&group->queue);
+        queue_take(&group->queue, request);
         struct choice choice = choose(route, request, &openings, now_us);
-        if (choice.may_leave || choice.worker == ROUTE_NO_WORKER) {
-            release(route, request, &choice, now_us);
-        } else {
-            choice_book(route, &choice, now_us);
-            waiters[count++] = (struct held_entry){rank(route, request, &choice), request};
-        }
+        if (rank(route, request, &choice, now_us))
+            queue_put(&group->queue, request);
+        else if (consider(route, request, &choice, now_us))
+            waiters[count++] = request;
     }
     while (count)
-        held_push(&group->held, waiters[--count]);
-    route->rounds++; /* which ends the bookings */
-    group->wake_us = group->held.count ? next_opening_us(route, group, now_us) : INT64_MAX;
+        queue_put(&group->queue, waiters[--count]);
+    route->rounds++; /* which ends the reservations */
+}
+
+static int64_t next_wake_us(const struct route *route, int64_t now_us)
+{
+    int64_t next_us = route->wake_us;
+    for (uint32_t i = 0; i < route->worker_limit; i++)
+        next_us = MIN(next_us, route->opens_at_us[i] > now_us ? route->opens_at_us[i] : INT64_MAX);
+    return next_us;
+}
+
+struct route_request *route_next(struct route *route, int64_t now_us)
+{
+    if (list_empty(&route->released) && route->held_count &&
+        (route->changed || route->wake_us <= now_us)) {
+        unpark_for_open_workers(route, now_us);
+        route->wake_us = INT64_MAX;
+        LIST_EACH (link, &route->groups)
+            run_round(route, CONTAINER_OF(link, struct route_group, link), now_us);
+        route->changed = false;
+        route->wake_us = next_wake_us(route, now_us);
+    }
+    if (list_empty(&route->released))
+        return NULL;
+    struct list *link = route->released.next;
+    list_remove(link);
+    return CONTAINER_OF(link, struct route_request, ticket.link);
+}
+
+int64_t route_wake_us(const struct route *route)
+{
+    return route->held_count ? route->wake_us : INT64_MAX;
+}
+
+size_t route_held(const struct route *route)
+{
+    return route->held_count;
+}
+
+/* ---- Arriving and giving up ---- */
+
+void schedule_withdraw(struct route *route, struct route_request *request)
+{
+    if (request->ticket.state == TICKET_PARKED)
+        unpark(route, request);
+    queue_take(&request->group->queue, request);
+    queue_leave(&request->group->queue, request, false);
+    request->ticket.state = TICKET_NONE;
+    route->held_count--;
+    route->changed = true;
+}
+
+/* A tenant or model that is within its share may overdraw, so that one flood does not shut out all.
+ */
+static bool is_one_too_many(const struct route *route, const struct route_request *request)
+{
+    size_t places = route->config.held_max;
+    return route->held_count > places &&
+           (route->held_count - places > places ||
+            queue_over_share(&request->group->queue, request, places));
 }
 
 static enum route_decision hold(struct route *route, struct route_request *request,
                                 const struct choice *choice, int64_t now_us)
 {
-    struct route_group *group = request->group;
-    if (held_reserve(&group->held))
+    struct queue *queue = &request->group->queue;
+    if (queue_join(queue, request))
         return ROUTE_FULL;
-    request->ticket.state = TICKET_HELD;
-    held_push(&group->held, (struct held_entry){rank(route, request, choice), request});
+    request->ticket.state = TICKET_QUEUED;
+    rank(route, request, choice, now_us);
+    queue_put(queue, request);
     route->held_count++;
-    run_round(route, group, now_us);
+    route->changed = true;
+    /* With none ahead of it, a round would only repeat the choice. */
+    if (queue->queued > 1)
+        run_round(route, request->group, now_us);
 
     if (request->ticket.state == TICKET_SENT) {
-        list_remove(&request->ticket.released);
+        list_remove(&request->ticket.link);
         return ROUTE_SENT;
     }
-    if (route->held_count <= route->config.held_max)
+    if (!is_one_too_many(route, request))
         return ROUTE_HELD;
-    route_finish(route, request, &(struct route_result){.outcome = ROUTE_CANCELLED}, now_us);
+    schedule_withdraw(route, request);
     return ROUTE_FULL;
 }
 
@@ -97,47 +237,22 @@ enum route_decision route_submit(struct route *route, struct route_request *requ
     /* A retry keeps the age that it has earned. */
     request->ticket =
         (struct ticket){.arrived_us = request->tries ? request->ticket.arrived_us : now_us};
-    list_init(&request->ticket.released);
+    list_init(&request->ticket.link);
+    unpark_for_open_workers(route, now_us);
 
     struct openings openings = choice_openings(route, request->group, now_us);
     struct choice choice = choose(route, request, &openings, now_us);
     if (choice.worker == ROUTE_NO_WORKER)
         return ROUTE_UNSERVED;
-    if (!choice.may_leave || (request->prefills && request->group->held.count))
-        return hold(route, request, &choice, now_us);
-    request_send(route, request, &choice, now_us);
-    return ROUTE_SENT;
-}
-
-struct route_request *route_next(struct route *route, int64_t now_us)
-{
-    if (list_empty(&route->released) && route->held_count) {
-        LIST_EACH (link, &route->groups) {
-            struct route_group *group = CONTAINER_OF(link, struct route_group, link);
-            if (group->held.count && (route->changed || group->wake_us <= now_us))
-                run_round(route, group, now_us);
-        }
-        route->changed = false;
-    }
-    if (list_empty(&route->released))
-        return NULL;
-    struct list *link = route->released.next;
-    list_remove(link);
-    return CONTAINER_OF(link, struct route_request, ticket.released);
-}
-
-int64_t route_wake_us(const struct route *route)
-{
-    int64_t wake_us = INT64_MAX;
-    LIST_EACH (link, &route->groups) {
-        const struct route_group *group = CONTAINER_OF(link, struct route_group, link);
-        if (group->held.count)
-            wake_us = MIN(wake_us, group->wake_us);
-    }
-    return wake_us;
-}
-
-size_t route_held(const struct route *route)
-{
-    return route->held_count;
+    if (request->prefills)
+        request->group->usual_work +=
+            (1 + cost_work(&route->cost, choice.prefill) - request->group->usual_work) /
+            USUAL_WORK_REQUESTS;
+    enum route_decision decision = ROUTE_SENT;
+    if (!choice.may_leave || (request->prefills && request->group->queue.queued))
+        decision = hold(route, request, &choice, now_us);
+    else
+        request_send(route, request, &choice, now_us);
+    request->group->requests += decision != ROUTE_FULL;
+    return decision;
 }

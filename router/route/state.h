@@ -7,8 +7,8 @@
 #pragma once
 
 #include "cluster/ring.h"
-#include "router/route/held.h"
 #include "router/route/hot.h"
+#include "router/route/queue.h"
 #include "router/route/worker.h"
 
 struct route_group {
@@ -19,10 +19,13 @@ struct route_group {
     struct ring ring;
     uint32_t turn; /* moves on with every request sent, so that ties and scans take turns */
 
-    struct held held;
-    int64_t wake_us;
+    size_t requests; /* held or sent */
+    bool retired;
+    struct queue queue;
     struct hot hot;
+    double usual_work;        /* a running mean over the requests that arrive */
     double new_conversations; /* its own and the others' on `serving`, as of the last count */
+    double routers;           /* that total over its own part */
     uint32_t conversations_since_count;
     double measured_tokens, measured_weight; /* decaying sums over the replies */
 };
@@ -35,19 +38,22 @@ struct route {
     struct list released;
     size_t held_count;
     bool changed; /* since held requests were last looked at */
+    int64_t wake_us;
     uint64_t choices, rounds;
-    /* worker_opens_at_us() of each, kept apart so that a large fleet is quick to scan. */
+    /* The workers that requests have been parked on. */
+    uint32_t awaited[ROUTE_WORKERS_MAX], awaited_count;
+    uint32_t worker_limit; /* above every number that has been used */
+    /* Since when each is open, or when it will be; kept apart so that a large fleet is quick to
+     * scan. */
     int64_t opens_at_us[ROUTE_WORKERS_MAX];
     struct worker workers[ROUTE_WORKERS_MAX];
 };
 
 /* Call after anything that may change a worker's load or gate. */
-static inline void fleet_refresh(struct route *route, uint32_t worker)
-{
-    route->opens_at_us[worker] = worker_opens_at_us(&route->workers[worker]);
-    route->changed = true;
-}
+void fleet_refresh(struct route *route, uint32_t worker, int64_t now_us);
 
+/* Frees the group if it is retired and has no requests. */
+void fleet_reap_group(struct route_group *group);
 void fleet_count_conversation(struct route *route, struct route_group *group, uint32_t worker);
 
 static inline double group_tokens_per_weight(const struct route_group *group, const struct key *key)
@@ -63,12 +69,15 @@ struct choice {
     uint32_t known_blocks; /* the longest match on any worker */
     double prompt_tokens, cached_tokens, host_tokens;
     double pinned_tokens; /* the KV memory that it adds: a hot prefix is likely in use already */
+    double hoped_tokens;  /* cached, if the index has given up on some too early */
     struct prefill prefill;
-    bool is_new; /* it matches nothing but a hot prefix */
+    bool is_new;       /* it matches nothing but a hot prefix */
+    bool has_affinity; /* the worker has the longest match, and that is more than a hot prefix */
     bool may_leave;
+    int64_t turn_at_us; /* when it has let other routers go first for long enough */
 };
 
-/* Workers that can take a prefill now and are not promised to a held request: a few, not all. */
+/* Workers that can take a prefill now and are not reserved for a held request: a few, not all. */
 struct openings {
     uint32_t workers[4];
     size_t count;
@@ -77,10 +86,12 @@ struct openings {
 /* `worker` is ROUTE_NO_WORKER if none is up and untried. */
 struct choice choose(struct route *route, const struct route_request *request,
                      const struct openings *openings, int64_t now_us);
-/* Makes later choices of this round count the request against its worker. */
-void choice_book(struct route *route, const struct choice *choice, int64_t now_us);
 struct openings choice_openings(const struct route *route, const struct route_group *group,
                                 int64_t now_us);
+
+void schedule_unpark_all(struct route *route, uint32_t worker);
+/* For a queued or parked request. */
+void schedule_withdraw(struct route *route, struct route_request *request);
 
 void request_send(struct route *route, struct route_request *request, const struct choice *choice,
                   int64_t now_us);

@@ -6,7 +6,8 @@
 
 enum ticket_state {
     TICKET_NONE,
-    TICKET_HELD,
+    TICKET_QUEUED,
+    TICKET_PARKED, /* held for one worker */
     TICKET_SENT,
     TICKET_ANSWERING, /* its first token has come */
     TICKET_STRANDED,  /* it was held, and no worker is left for it */
@@ -15,8 +16,13 @@ enum ticket_state {
 struct ticket {
     enum ticket_state state;
     int64_t arrived_us, sent_us;
-    uint32_t held_position;
-    struct list released; /* in the route's list until route_next() returns it */
+    /* Among a worker's parked requests; then among the route's released ones, until route_next()
+     * returns it; and `flight` among the worker's in flight. */
+    struct list link, flight;
+
+    double rank, held_work;
+    int lateness;
+    uint32_t lane, heap_position, parked_on;
 
     struct backlog_item item;
     uint32_t matched_blocks; /* on its worker, before it was sent */

@@ -6,6 +6,11 @@ enum {
     SILENT_ANSWERS = 64,
     /* A worker that has lost its traffic for being slow is tried again after this many rounds. */
     SLOWNESS_ROUNDS = 64,
+    /* A newcomer's backlog counts COLD_SLOWNESS times, and less with each of these answers. */
+    RAMP_ANSWERS = 16,
+    COLD_SLOWNESS = 3,
+    /* Only the newest requests in flight are searched for a shared prefix. */
+    FLIGHTS_SEARCHED = 8,
 };
 
 /* For weighing one worker's load against another's when the engine does not give its own. */
@@ -23,8 +28,30 @@ void worker_init(struct worker *worker, uint64_t identity, const struct cost *fl
         .slowness = 1,
         .tokens_per_weight = 1.0 / KEY_TOKEN_WEIGHT,
     };
+    list_init(&worker->parked);
+    list_init(&worker->flights);
     backlog_init(&worker->backlog);
     cost_init(&worker->own_cost);
+}
+
+void worker_start_cold(struct worker *worker, bool among_warm, bool others_queue)
+{
+    worker->cold_answers = among_warm ? RAMP_ANSWERS : 0;
+    worker->gate.queues |= others_queue;
+    gate_idle(&worker->gate, true);
+}
+
+bool worker_is_using(const struct worker *worker, const struct key *key, uint32_t blocks)
+{
+    const struct list *link = worker->flights.prev;
+    for (int i = 0; blocks && i < FLIGHTS_SEARCHED && link != &worker->flights;
+         i++, link = link->prev) {
+        const struct key *other = CONTAINER_OF(link, struct route_request, ticket.flight)->key;
+        if (blocks <= other->count &&
+            other->blocks[blocks - 1].hash == key->blocks[blocks - 1].hash)
+            return true;
+    }
+    return false;
 }
 
 static bool reports_queue(const struct worker *worker)
@@ -69,26 +96,25 @@ int64_t worker_opens_at_us(const struct worker *worker)
     return at_us;
 }
 
-double worker_kv_share(const struct worker *worker, double tokens)
+double worker_decode_load(const struct worker *worker)
 {
-    const struct route_report *report = &worker->report;
-    double pinned = (double)(worker->active_tokens + worker->remote.active_tokens);
-    if (report->kv_capacity_tokens <= 0)
-        return (pinned + tokens) / KV_CAPACITY_GUESS_TOKENS;
-    return (pinned + tokens) / (double)report->kv_capacity_tokens;
+    double capacity = worker->report.kv_capacity_tokens > 0
+                          ? (double)worker->report.kv_capacity_tokens
+                          : KV_CAPACITY_GUESS_TOKENS;
+    return (double)(worker->active_tokens + worker->remote.active_tokens) / capacity;
 }
 
-bool worker_has_room(const struct worker *worker, double tokens)
+bool worker_has_room(const struct worker *worker, double tokens, double headroom)
 {
     const struct route_report *report = &worker->report;
     if (!worker->gate.queues || !worker->in_flight || report->kv_capacity_tokens <= 0 ||
         report->kv_usage <= 0)
         return true;
-    /* Both overstate: ours counts a shared prefix for each user, and the engine's is a little old.
-     */
-    double added = (double)worker->tokens_since_report + tokens;
-    return worker_kv_share(worker, tokens) <= 1 ||
-           report->kv_usage + added / (double)report->kv_capacity_tokens <= 1;
+    /* Both may overstate: ours misses some sharing, and the engine's is a little old. */
+    double capacity = (double)report->kv_capacity_tokens;
+    double counted = (double)(worker->pinned_tokens + worker->remote.active_tokens);
+    double reported = report->kv_usage * capacity + (double)worker->tokens_since_report;
+    return MIN(counted, reported) + tokens <= (1 - headroom) * capacity;
 }
 
 void worker_report(struct worker *worker, const struct route_report *report, int64_t now_us)
@@ -107,12 +133,14 @@ void worker_send(struct worker *worker, struct route_request *request, int64_t n
 {
     struct ticket *ticket = &request->ticket;
     worker->in_flight++;
+    list_append(&worker->flights, &ticket->flight);
     ticket->state = TICKET_SENT;
     ticket->sent_us = now_us;
     if (!request->prefills)
         return;
 
-    worker->active_tokens += ticket->pinned_tokens;
+    worker->active_tokens += request->prompt_tokens;
+    worker->pinned_tokens += ticket->pinned_tokens;
     worker->tokens_since_report += ticket->pinned_tokens;
     ticket->backlog_us = worker_backlog_us(worker, now_us);
     const struct backlog_item *oldest = backlog_oldest(&worker->backlog);
@@ -150,13 +178,16 @@ void worker_first_token(struct worker *worker, struct route_request *request, in
 void worker_release(struct worker *worker, struct route_request *request, int64_t now_us)
 {
     backlog_remove(&worker->backlog, &request->ticket.item, worker->cost, now_us);
-    worker->active_tokens -= request->ticket.pinned_tokens;
+    worker->active_tokens -= request->prefills ? request->prompt_tokens : 0;
+    worker->pinned_tokens -= request->ticket.pinned_tokens;
+    list_remove(&request->ticket.flight);
     if (!--worker->in_flight && !worker->remote.in_flight)
         gate_idle(&worker->gate, reports_queue(worker));
 }
 
 void worker_learn(struct worker *worker, struct cost *fleet_cost, const struct cost_sample *sample)
 {
+    worker->cold_answers -= worker->cold_answers > 0;
     cost_learn(fleet_cost, sample);
     cost_learn(&worker->own_cost, sample);
     worker->sampled_at = fleet_cost->samples;
@@ -179,4 +210,9 @@ double worker_slowness(const struct worker *worker, const struct cost *fleet_cos
 {
     bool recent = fleet_cost->samples - worker->sampled_at < SLOWNESS_ROUNDS * workers;
     return recent ? worker->slowness : 1;
+}
+
+double worker_coldness(const struct worker *worker)
+{
+    return 1 + (COLD_SLOWNESS - 1.0) * worker->cold_answers / RAMP_ANSWERS;
 }

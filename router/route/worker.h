@@ -6,13 +6,14 @@
 
 struct worker {
     bool up;
-    /* One scheduling round's marks: seen by this choice, and promised to held requests. */
-    bool reserved;
-    uint64_t seen_in_choice, booked_in_round;
-    double booked_work;
+    bool listed; /* in the route's `awaited` */
+    uint64_t seen_in_choice, reserved_in_round;
+    struct list parked;
+    double parked_work;
 
+    struct list flights; /* its requests, oldest first */
     uint32_t in_flight;
-    int64_t active_tokens;
+    int64_t active_tokens, pinned_tokens; /* the second counts a shared prefix once */
     double new_conversations;
     struct backlog backlog;
     struct gate gate;
@@ -25,6 +26,7 @@ struct worker {
     const struct cost *cost; /* the fleet's, until it has enough samples of its own */
     double slowness;         /* against the fleet; 1 unless the difference is beyond doubt */
     uint64_t sampled_at;     /* in the fleet's count of samples */
+    uint32_t cold_answers;   /* still to come before it counts as warmed up */
     int64_t answered_us;     /* its last first token */
 
     bool added;
@@ -36,6 +38,12 @@ struct worker {
 
 void worker_init(struct worker *worker, uint64_t identity, const struct cost *fleet_cost);
 
+/* It joins with an empty cache. Among warm workers its share is ramped up, and where they queue it
+ * is taken to queue too, or all that is held would fall on it. */
+void worker_start_cold(struct worker *worker, bool among_warm, bool others_queue);
+/* Whether a request in flight has these first blocks, so that they take no more memory. */
+bool worker_is_using(const struct worker *worker, const struct key *key, uint32_t blocks);
+
 /* Prefill time ahead of a request sent now, from every router. */
 double worker_backlog_us(struct worker *worker, int64_t now_us);
 
@@ -43,10 +51,10 @@ double worker_backlog_us(struct worker *worker, int64_t now_us);
  * INT64_MAX if only news from it can tell. */
 int64_t worker_opens_at_us(const struct worker *worker);
 
-/* The share of its KV memory that requests would pin with `tokens` more. */
-double worker_kv_share(const struct worker *worker, double tokens);
-/* False only if the engine would make a prompt of this size wait for memory. */
-bool worker_has_room(const struct worker *worker, double tokens);
+/* The context that each of its decode steps reads, in whole KV caches. */
+double worker_decode_load(const struct worker *worker);
+/* False only if the engine is known to have less than `headroom` of its memory free after that. */
+bool worker_has_room(const struct worker *worker, double tokens, double headroom);
 
 void worker_report(struct worker *worker, const struct route_report *report, int64_t now_us);
 
@@ -58,3 +66,5 @@ void worker_release(struct worker *worker, struct route_request *request, int64_
 void worker_learn(struct worker *worker, struct cost *fleet_cost, const struct cost_sample *sample);
 /* How many times as long as the fleet it takes, or 1 if that has not been measured lately. */
 double worker_slowness(const struct worker *worker, const struct cost *fleet_cost, size_t workers);
+/* How many times its backlog counts: more than once only while its share is ramped up. */
+double worker_coldness(const struct worker *worker);

@@ -101,6 +101,18 @@ UNIT_TEST(a_shared_system_prompt_spreads_and_its_conversations_stay)
     }
 }
 
+UNIT_TEST(an_idle_fleet_gives_each_worker_a_conversation_in_turn)
+{
+    struct rig *rig = rig_new(1, 4, ROUTE_CACHE_AWARE, HELD_MAX);
+    unsigned used = 0;
+    for (int i = 0; i < 4; i++) {
+        used |= 1U << rig_submit_cold(rig, 100)->engine;
+        rig_drain(rig);
+    }
+    assert_int_equal(used, 0xf);
+    rig_free(rig);
+}
+
 UNIT_TEST(three_routers_do_as_well_as_one)
 {
     static const uint32_t system_tokens[] = {0, 200, 20000};
@@ -289,6 +301,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_conversation_returns_to_its_worker),
         cmocka_unit_test(a_shared_system_prompt_spreads_and_its_conversations_stay),
+        cmocka_unit_test(an_idle_fleet_gives_each_worker_a_conversation_in_turn),
         cmocka_unit_test(three_routers_do_as_well_as_one),
         cmocka_unit_test(routers_that_do_not_talk_agree_on_a_cold_prompt),
         cmocka_unit_test(a_router_that_starts_later_keeps_conversations_in_place),

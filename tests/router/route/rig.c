@@ -153,6 +153,7 @@ struct call *rig_submit(struct rig *rig, uint32_t router, const struct key *key)
                                            .key = &call->key,
                                            .streams = rig->streams,
                                            .prefills = true,
+                                           .tenant = rig->tenant,
                                            .priority = rig->priority};
     call->decision = route_submit(rig->routes[router], &call->request, rig->now_us);
     call->state = call->decision == ROUTE_HELD ? CALL_HELD : CALL_DONE;

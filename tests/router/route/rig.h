@@ -47,6 +47,7 @@ struct rig {
     /* For the calls that are submitted next. */
     bool streams;
     int priority;
+    uint64_t tenant;
 };
 
 /* Each router lists the workers in another order. Engines are like an H100, and report. */

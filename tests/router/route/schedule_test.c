@@ -107,9 +107,9 @@ UNIT_TEST(a_dear_request_is_not_starved_by_cheap_ones)
     struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
     saturate(rig, 160 * MILLISECOND_US);
     struct call *dear = rig_submit_cold(rig, 30000);
-    for (int i = 0; i < 400 && dear->state == CALL_HELD; i++) {
-        rig_submit_cold(rig, 3000);
-        rig_run(rig, 50 * MILLISECOND_US);
+    for (int i = 0; i < 1500 && dear->state == CALL_HELD; i++) {
+        rig_submit_cold(rig, 5500);
+        rig_run(rig, 100 * MILLISECOND_US);
     }
     assert_int_not_equal(dear->state, CALL_HELD);
     rig_free(rig);
@@ -131,6 +131,74 @@ UNIT_TEST(the_queue_is_bounded_and_empties_when_the_last_worker_goes)
         stranded += rig->calls[i].decision == ROUTE_UNSERVED;
     assert_int_equal(stranded, 5);
     assert_int_equal(route_wake_us(rig->routes[0]), INT64_MAX);
+    rig_free(rig);
+}
+
+UNIT_TEST(a_flooding_tenant_neither_starves_nor_shuts_out_another)
+{
+    struct rig *rig = queueing_rig(1, 20, true, 50);
+    struct call *flood = NULL;
+    for (int i = 0; i < 100; i++)
+        flood = rig_submit_cold(rig, 4000);
+    assert_int_equal(flood->decision, ROUTE_FULL);
+    rig->tenant = 7;
+    struct call *first = rig_submit_cold(rig, 12000), *second = rig_submit_cold(rig, 12000);
+    assert_int_equal(second->decision, ROUTE_HELD);
+    rig_drain(rig);
+    assert_in_range(first->first_token_us - first->submitted_us, 0, SECOND_US);
+    assert_in_range(second->first_token_us - second->submitted_us, 0, 3 * SECOND_US / 2);
+    rig_free(rig);
+}
+
+UNIT_TEST(a_herd_that_waits_for_one_worker_does_not_idle_another)
+{
+    struct rig *rig = queueing_rig(2, 20, true, HELD_MAX);
+    for (int i = 0; i < 30; i++) {
+        struct key key = key_of(1, 100000);
+        key_append(&key, i, 10, false);
+        rig_submit(rig, 0, &key);
+        key_free(&key);
+    }
+    assert_true(route_held(rig->routes[0]) > 20);
+    assert_int_equal(rig_submit_cold(rig, 5000)->decision, ROUTE_SENT);
+    rig_drain(rig);
+    rig_free(rig);
+}
+
+UNIT_TEST(workers_that_join_saturated_ones_are_ramped_up)
+{
+    for (int reports = 0; reports < 2; reports++) {
+        struct rig *rig = queueing_rig(2, 20, true, HELD_MAX);
+        size_t first = rig->call_count;
+        for (int i = 0; i < 90; i++)
+            rig_submit_cold(rig, 8000);
+        for (int i = 0; i < 2; i++) {
+            rig->engines[rig->workers].reports = reports;
+            rig_join(rig, 0, rig->workers++);
+        }
+        rig_run(rig, 100 * MILLISECOND_US);
+        assert_in_range(rig_view(rig, 0, 2).load.in_flight, 1, 3);
+        assert_in_range(rig_view(rig, 0, 3).load.in_flight, 1, 3);
+        rig_drain(rig);
+        int taken = 0;
+        for (size_t i = first; i < rig->call_count; i++)
+            taken += rig->calls[i].engine >= 2;
+        assert_in_range(taken, 30, 50);
+        rig_free(rig);
+    }
+}
+
+UNIT_TEST(a_freed_group_lasts_until_its_requests_have_ended)
+{
+    struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+    struct call *last = NULL;
+    for (int i = 0; i < 10; i++)
+        last = rig_submit_cold(rig, 8000);
+    route_group_set(rig->routes[0], rig->groups[0], 0, false);
+    route_group_free(rig->groups[0]);
+    rig_drain(rig);
+    assert_int_equal(last->decision, ROUTE_UNSERVED);
+    assert_int_equal(rig_view(rig, 0, 0).load.in_flight, 0);
     rig_free(rig);
 }
 
@@ -210,6 +278,7 @@ UNIT_TEST(random_faults_keep_every_invariant)
             key_append(&key, random_below(&random, 99), random_below(&random, 8000), step % 2);
             rig->streams = random_below(&random, 4);
             rig->priority = (int)random_below(&random, 2);
+            rig->tenant = random_below(&random, 1 + seed % 3 * 50);
             rig_submit(rig, random_below(&random, rig->routers), &key);
             key_free(&key);
             if (!random_below(&random, 3))
@@ -232,6 +301,10 @@ int main(void)
         cmocka_unit_test(a_busy_worker_that_stops_queueing_is_opened),
         cmocka_unit_test(a_dear_request_is_not_starved_by_cheap_ones),
         cmocka_unit_test(the_queue_is_bounded_and_empties_when_the_last_worker_goes),
+        cmocka_unit_test(a_flooding_tenant_neither_starves_nor_shuts_out_another),
+        cmocka_unit_test(a_herd_that_waits_for_one_worker_does_not_idle_another),
+        cmocka_unit_test(workers_that_join_saturated_ones_are_ramped_up),
+        cmocka_unit_test(a_freed_group_lasts_until_its_requests_have_ended),
         cmocka_unit_test(random_faults_keep_every_invariant),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
