@@ -1,13 +1,18 @@
 /* The verbs `burst` and `replay`, which differ only in where the workloads come from. */
-#include <string.h>
+#include <stdlib.h>
 
-#include "bench/table.h"
+#include "bench/output.h"
+#include "bench/printable.h"
+#include "bench/report/charts.h"
+#include "bench/report/html.h"
+#include "bench/report/json.h"
+#include "bench/report/table.h"
 #include "bench/trace.h"
 #include "bench/verbs.h"
 #include "common/options.h"
 #include "worker/timing/timing.h"
 
-enum { WORKLOADS_MAX = 16, SPECS_MAX = 32 };
+enum { SPECS_MAX = 48 };
 
 struct settings {
     struct option_list workloads, rules;
@@ -15,14 +20,25 @@ struct settings {
     int eviction;
     bool events, capacity, bursts;
     double load, speed, precision, from, to;
+
+    struct option_list targets, models, key_files;
+    const char *sweep;
+    int64_t context_tokens, timeout_us;
+    int api;
+    bool ignore_eos;
+
+    const char *json, *html, *svg;
+    int chart;
     struct option_spec specs[SPECS_MAX]; /* of all the above */
 };
 
-static int fail(int status, const struct error *error)
-{
-    fprintf(stderr, "warmpath-bench: %s\n", error->message);
-    return status;
-}
+struct bench {
+    const struct settings *settings;
+    struct compare_plan modelled;
+    struct live_plan live;
+    struct report report;
+    struct error error;
+};
 
 /* Marks the names that `list` has, or all of them if it is empty. */
 static int select_names(const struct option_list *list, const char *const *names, const char *flag,
@@ -46,37 +62,62 @@ static int select_names(const struct option_list *list, const char *const *names
 static void parse(struct options *options, struct settings *settings, int argc, char **argv)
 {
     const struct option_spec shared[] = {
-        {"rule", OPTION_LIST, &settings->rules, "NAME", NULL,
-         .help =
-             "Compare only these (repeats): warmpath, round-robin, least-load, smg, llm-d-chart, "
-             "llm-d-guides, dynamo, dynamo-queue, lmetric, kubeai."},
         {"load", OPTION_REAL, &settings->load, "X", "0",
-         "Times the workload's own rate, or conversations at once. 0 takes one that strains the "
-         "best "
-         "shipped rule.",
+         "Times the workload's own rate, or conversations at once. 0 strains the best shipped "
+         "rule; for a target it is the sweep's highest, or else 1 (8 conversations).",
          .max = 100000},
-        {"capacity", OPTION_BOOL, &settings->capacity, NULL, "true",
-         .help = "Search for each rule's capacity."},
-        {"precision", OPTION_REAL, &settings->precision, "PERCENT", "12",
-         "A search interpolates between a pass and a miss this close.", 1, .max = 100},
         {"duration", OPTION_DURATION, &settings->duration_us, "TIME", NULL,
          "Send requests for this long, instead of the workload's own time.", .min = SECOND_US},
         {"seed", OPTION_INT, &settings->seed, "N", "1", "Seeds the workloads and all tie-breaks.",
          .max = INT64_MAX},
-        {"workers", OPTION_INT, &settings->workers, "N", "8", "Modelled workers.", 1, .max = 256},
-        {"routers", OPTION_INT, &settings->routers, "N", "1",
-         "Warmpath routers that share the traffic.", 1, .max = 16},
+        {"workers", OPTION_INT, &settings->workers, "N", "8",
+         "Modelled workers. The built-in workloads grow with it, for a target too.", 1, .max = 256},
         {"speed", OPTION_REAL, &settings->speed, "X", "1",
          "The workers' speed against an H100's. Arrivals and goals keep pace with it.", .max = 100},
+        {"precision", OPTION_REAL, &settings->precision, "PERCENT", "12",
+         "A search interpolates between a pass and a miss this close.", 1, .max = 100},
+
+        {"json", OPTION_TEXT, &settings->json, "FILE", .help = "Also write the figures as JSON."},
+        {"html", OPTION_TEXT, &settings->html, "FILE", .help = "Also write a page with charts."},
+        {"svg", OPTION_TEXT, &settings->svg, "FILE",
+         .help = "Also write one chart of the first workload."},
+        {"chart", OPTION_CHOICE, &settings->chart, "NAME", "timeline", "Which one.",
+         .choices = chart_names},
+
+        {"target", OPTION_LIST, &settings->targets, "[NAME=]URL",
+         .help = "Measure this OpenAI-compatible endpoint instead of modelling. Repeats."},
+        {"model", OPTION_LIST, &settings->models, "NAME",
+         .help = "Targets: the model, once for all or once for each (default: the first listed)."},
+        {"api-key-file", OPTION_LIST, &settings->key_files, "FILE",
+         .help = "Targets: the bearer token, once for all or once for each; \"none\" for no key."},
+        {"sweep", OPTION_TEXT, &settings->sweep, "LOADS",
+         .help = "Targets: also run these loads, as in 1,2,4; auto searches for the capacity."},
+        {"context-tokens", OPTION_INT, &settings->context_tokens, "N", NULL,
+         "Targets: shrink prompts to fit this (default: what /v1/models states).", 64,
+         .max = INT32_MAX},
+        {"api", OPTION_CHOICE, &settings->api, "API", "chat", "Targets: what to call.",
+         .choices = body_api_names},
+        {"ignore-eos", OPTION_BOOL, &settings->ignore_eos, NULL, "true",
+         .help = "Targets: send ignore_eos, so that answers run to their length."},
+        {"timeout", OPTION_DURATION, &settings->timeout_us, "TIME", "5m",
+         "Targets: a request fails after this much silence.", .min = MILLISECOND_US},
+
+        {"rule", OPTION_LIST, &settings->rules, "NAME",
+         .help = "Modelled: compare only these (repeats): warmpath, round-robin, least-load, smg, "
+                 "llm-d-chart, llm-d-guides, dynamo, dynamo-queue, lmetric, kubeai."},
+        {"capacity", OPTION_BOOL, &settings->capacity, NULL, "true",
+         .help = "Modelled: search for each rule's capacity."},
+        {"routers", OPTION_INT, &settings->routers, "N", "1",
+         "Modelled: Warmpath routers that share the traffic.", 1, .max = 16},
         {"kv-cache-tokens", OPTION_INT, &settings->kv_cache_tokens, "N", "420000",
-         "Each worker's KV cache. Prompts are shrunk if the longest does not fit.", 1024,
+         "Modelled: each worker's KV cache. Prompts are shrunk if the longest does not fit.", 1024,
          .max = 16 * MIB},
         {"host-cache-mib", OPTION_INT, &settings->host_cache_mib, "N", "0",
-         "Each worker's host-memory tier.", .max = 4 * MIB},
-        {"eviction", OPTION_CHOICE, &settings->eviction, "POLICY", "lru", "How workers evict.",
-         .choices = engine_eviction_names},
+         "Modelled: each worker's host-memory tier.", .max = 4 * MIB},
+        {"eviction", OPTION_CHOICE, &settings->eviction, "POLICY", "lru",
+         "Modelled: how workers evict.", .choices = engine_eviction_names},
         {"events", OPTION_BOOL, &settings->events, NULL, "false",
-         .help = "Workers tell Warmpath what they cache, as warmpath-worker does."},
+         .help = "Modelled: workers tell Warmpath what they cache, as warmpath-worker does."},
     };
     struct option_spec *specs = settings->specs;
     memcpy(specs, options->specs, options->count * sizeof *specs);
@@ -86,8 +127,8 @@ static void parse(struct options *options, struct settings *settings, int argc, 
     options_parse_or_exit(options, argc, argv);
 }
 
-static int make_plan(const struct settings *settings, struct compare_plan *plan,
-                     struct error *error)
+static int plan_modelled(const struct settings *settings, struct compare_plan *plan,
+                         struct error *error)
 {
     *plan = (struct compare_plan){
         .scenario.fleet = {.workers = settings->workers,
@@ -102,57 +143,191 @@ static int make_plan(const struct settings *settings, struct compare_plan *plan,
         .capacities = settings->capacity,
         .precision = settings->precision / 100,
     };
-    if (settings->speed < 0.001)
-        return error_set(error, "--speed must be at least 0.001");
-    if (settings->load > 0 && settings->load < 0.01)
-        return error_set(error, "--load must be 0, or at least 0.01");
+    if (settings->sweep || settings->models.count || settings->key_files.count ||
+        settings->context_tokens)
+        return error_set(error,
+                         "--sweep, --model, --api-key-file and --context-tokens need a --target");
     if (!settings->capacity && settings->load <= 0)
         return error_set(error, "--capacity=false needs a --load");
     return select_names(&settings->rules, rule_names, "rule", plan->rules, error);
 }
 
-/* Frees the workload. */
-static int compare_and_print(const struct settings *settings, struct compare_plan *plan,
-                             struct workload *workload, const char *name, const char *description,
-                             struct error *error)
+static int plan_live(const struct settings *settings, struct live_plan *plan, struct error *error)
 {
-    if (settings->duration_us)
-        workload->duration_us = settings->duration_us;
-    double factor = workload_fit(workload, plan->scenario.fleet.kv_cache_tokens);
-    plan->scenario.workload = workload;
-    struct comparison comparison;
-    int result = compare_run(plan, &comparison, error);
-    workload_free(workload);
-    if (result)
-        return -1;
-    comparison.name = name;
-    comparison.description = description;
-    table_print(stdout, &comparison);
-    if (factor < 1)
-        printf("All lengths were shrunk to %.1f%%, so that the longest fits.\n", 100 * factor);
-    fflush(stdout);
-    comparison_free(&comparison);
+    size_t count = settings->targets.count;
+    plan->pace = (struct pace){settings->load, settings->speed};
+    plan->precision = settings->precision / 100;
+    if (count > LIVE_TARGETS_MAX)
+        return error_set(error, "--target may be given at most %d times", LIVE_TARGETS_MAX);
+    if (settings->rules.count)
+        return error_set(error, "--rule is for modelled runs; a --target routes by its own");
+    if ((settings->models.count > 1 && settings->models.count != count) ||
+        (settings->key_files.count > 1 && settings->key_files.count != count))
+        return error_set(error, "give --model and --api-key-file once, or once for each --target");
+    if (settings->sweep && live_read_sweep(plan, settings->sweep, error))
+        return error_wrap(error, "--sweep");
     return 0;
 }
 
-static int burst(const struct settings *settings, struct error *error)
+/* Finds every fault of the arguments, so that none shows only after a long run. */
+static int plan(struct bench *bench)
 {
-    struct compare_plan plan;
-    bool selected[WORKLOADS_MAX] = {0};
-    if (make_plan(settings, &plan, error) ||
-        select_names(&settings->workloads, workload_names, "workload", selected, error))
-        return fail(2, error);
-    table_print_fleet(stdout, &plan.scenario.fleet, settings->speed);
+    const struct settings *settings = bench->settings;
+    struct error *error = &bench->error;
+    if (settings->speed < 0.001)
+        return error_set(error, "--speed must be at least 0.001");
+    if (settings->load > 0 && settings->load < 0.01)
+        return error_set(error, "--load must be 0, or at least 0.01");
+    if (settings->targets.count ? plan_live(settings, &bench->live, error)
+                                : plan_modelled(settings, &bench->modelled, error))
+        return -1;
+    bench->report.live = settings->targets.count ? &bench->live : NULL;
+    bench->report.fleet = bench->modelled.scenario.fleet;
+    bench->report.speed = settings->speed;
+    bench->report.seed = settings->seed;
+    return output_check(settings->json, error) || output_check(settings->html, error) ||
+           output_check(settings->svg, error);
+}
+
+static const char *item_for_target(const struct option_list *list, size_t target)
+{
+    return list->count ? list->items[list->count > 1 ? target : 0] : NULL;
+}
+
+static int begin(struct bench *bench)
+{
+    const struct settings *settings = bench->settings;
+    struct live_plan *live = &bench->live;
+    for (size_t i = 0; i < settings->targets.count; i++, live->endpoint_count++) {
+        const char *key_file = item_for_target(&settings->key_files, i);
+        struct endpoint_config config = {
+            .target = settings->targets.items[i],
+            .model = item_for_target(&settings->models, i),
+            .key_file = str_is(str_from(key_file), "none") ? NULL : key_file,
+            .api = settings->api,
+            .ignore_eos = settings->ignore_eos,
+            .timeout_us = settings->timeout_us,
+        };
+        live->endpoints[i] = endpoint_open(&config, &bench->error);
+        if (!live->endpoints[i])
+            return -1;
+    }
+    live->context_tokens =
+        settings->context_tokens ? settings->context_tokens : live_least_context(live);
+    table_print_origin(stdout, &bench->report);
+    return 0;
+}
+
+static int compare_live(struct bench *bench, struct workload *workload, struct section *section)
+{
+    section->shrunk_to = live_fit(&bench->live, workload, &bench->error);
+    if (!section->shrunk_to)
+        return -1;
+    section->live = calloc(bench->live.endpoint_count, sizeof *section->live);
+    if (!section->live)
+        return error_set(&bench->error, "out of memory for the results");
+    return live_compare(&bench->live, workload, &section->comparison, section->live, &bench->error);
+}
+
+static int compare_modelled(struct bench *bench, struct workload *workload, struct section *section)
+{
+    struct compare_plan plan = bench->modelled;
+    plan.scenario.workload = workload;
+    section->shrunk_to = workload_fit(workload, plan.scenario.fleet.kv_cache_tokens);
+    return compare_run(&plan, &section->comparison, &bench->error);
+}
+
+/* Frees the workload. */
+static int add_section(struct bench *bench, struct workload *workload, const char *name,
+                       const char *description)
+{
+    struct section *section = &bench->report.sections[bench->report.section_count];
+    printable_copy(section->name, sizeof section->name, str_from(name));
+    section->bursts = workload->bursts;
+    if (bench->settings->duration_us)
+        workload->duration_us = bench->settings->duration_us;
+    int result = (bench->report.live ? compare_live : compare_modelled)(bench, workload, section);
+    workload_free(workload);
+    if (result) {
+        free(section->live);
+        return error_wrap(&bench->error, "%s", section->name);
+    }
+    section->comparison.name = section->name;
+    section->comparison.description = description;
+    bench->report.section_count++;
+    table_print_section(stdout, section);
+    return 0;
+}
+
+static void put_chosen_chart(struct buf *out, const struct report *report)
+{
+    const struct bench *bench = CONTAINER_OF(report, struct bench, report);
+    chart_put(out, &report->sections[0], bench->settings->chart);
+}
+
+static int finish(struct bench *bench)
+{
+    const struct {
+        const char *path;
+        void (*put)(struct buf *out, const struct report *report);
+    } files[] = {{bench->settings->json, report_put_json},
+                 {bench->settings->html, report_put_html},
+                 {bench->settings->svg, put_chosen_chart}};
+    table_print_legend(stdout, &bench->report);
+    for (size_t i = 0; i < COUNT(files); i++) {
+        if (!files[i].path)
+            continue;
+        struct buf content = {0};
+        files[i].put(&content, &bench->report);
+        if (output_write(files[i].path, &content, &bench->error))
+            return -1;
+    }
+    for (size_t i = 0; bench->report.live && i < bench->report.section_count; i++) {
+        const struct comparison *comparison = &bench->report.sections[i].comparison;
+        for (const struct row *row = comparison->rows;
+             row < comparison->rows + comparison->row_count; row++)
+            if (row->summary.failures == row->summary.requests)
+                return error_set(&bench->error, "every request to %s failed", row->name);
+    }
+    return 0;
+}
+
+/* `play` returns the exit status, and leaves the cause of a failure in the bench. */
+static int run(struct options *options, struct settings *settings, int (*play)(struct bench *),
+               int argc, char **argv)
+{
+    parse(options, settings, argc, argv);
+    struct bench bench = {.settings = settings};
+    int status = plan(&bench) ? VERB_BAD_USAGE : play(&bench);
+    if (status)
+        verb_complain(&bench.error);
+    report_free(&bench.report);
+    for (size_t i = 0; i < bench.live.endpoint_count; i++)
+        endpoint_close(bench.live.endpoints[i]);
+    options_free(options);
+    return status;
+}
+
+static int burst(struct bench *bench)
+{
+    const struct settings *settings = bench->settings;
+    bool selected[REPORT_SECTIONS_MAX] = {0};
+    /* In real time all of them would take ten minutes a target. */
+    if (bench->report.live && !settings->workloads.count)
+        selected[0] = true;
+    else if (select_names(&settings->workloads, workload_names, "workload", selected,
+                          &bench->error))
+        return VERB_BAD_USAGE;
+    if (begin(bench))
+        return VERB_FAILED;
     for (int kind = 0; workload_names[kind]; kind++) {
         struct workload workload;
         if (selected[kind] &&
-            (workload_generate(&workload, kind, settings->seed, settings->workers, error) ||
-             compare_and_print(settings, &plan, &workload, workload_names[kind],
-                               workload_describe(kind), error)))
-            return fail(1, error);
+            (workload_generate(&workload, kind, settings->seed, settings->workers, &bench->error) ||
+             add_section(bench, &workload, workload_names[kind], workload_describe(kind))))
+            return VERB_FAILED;
     }
-    table_print_legend(stdout, settings->speed);
-    return 0;
+    return finish(bench) ? VERB_FAILED : 0;
 }
 
 int verb_burst(int argc, char **argv)
@@ -161,52 +336,51 @@ int verb_burst(int argc, char **argv)
     const struct option_spec specs[] = {
         {"workload", OPTION_LIST, &settings.workloads, "NAME", NULL,
          .help = "Play only these (repeats): chat, agents, documents, system-prompt, stampede, "
-                 "unique."},
+                 "unique. The default is all, or for a target chat."},
     };
     struct options options = {
         .usage = "warmpath-bench burst [options]",
         .summary =
             "Plays seeded workloads in virtual time, through the router's real scheduler and the\n"
-            "worker's real engine, beside other routers' rules. Needs no GPU or network.",
-        .examples = "  warmpath-bench burst\n"
-                    "  warmpath-bench burst --workload chat --workers 16 --routers 3\n",
+            "worker's real engine, beside other routers' rules. Needs no GPU or network.\n"
+            "With --target, it sends them over HTTP instead, and measures that endpoint.",
+        .examples =
+            "  warmpath-bench burst\n"
+            "  warmpath-bench burst --workload chat --workers 16 --routers 3 --html report.html\n"
+            "  warmpath-bench burst --target http://localhost:8080 --sweep auto\n"
+            "  warmpath-bench burst --target new=http://a:8080 --target old=http://b:30000\n",
         .specs = specs,
         .count = COUNT(specs),
     };
-    parse(&options, &settings, argc, argv);
-    struct error error;
-    int status = burst(&settings, &error);
-    options_free(&options);
-    return status;
+    return run(&options, &settings, burst, argc, argv);
 }
 
-static int replay(const struct settings *settings, struct error *error)
+static int replay(struct bench *bench)
 {
-    struct compare_plan plan;
-    if (settings->workloads.count != 1)
-        error_set(error, "replay takes one trace: a file, or a folder of agent files");
-    if (settings->workloads.count != 1 || make_plan(settings, &plan, error))
-        return fail(2, error);
-
+    const struct settings *settings = bench->settings;
+    if (settings->workloads.count != 1) {
+        error_set(&bench->error, "replay takes one trace: a file, or a folder of agent files");
+        return VERB_BAD_USAGE;
+    }
     const char *path = settings->workloads.items[0];
     struct workload workload;
-    if (trace_load(&workload, path, error))
-        return fail(1, error);
+    if (trace_load(&workload, path, &bench->error))
+        return VERB_FAILED;
     workload_slice(&workload, settings->from, settings->to);
     if (!workload.request_count) {
         workload_free(&workload);
-        error_set(error, "%s has no requests between --from and --to", path);
-        return fail(2, error);
+        error_set(&bench->error, "%s has no requests between --from and --to", path);
+        return VERB_BAD_USAGE;
+    }
+    if (begin(bench)) {
+        workload_free(&workload);
+        return VERB_FAILED;
     }
     workload.bursts = settings->bursts && !workload.closed_loop;
     const char *description = workload.closed_loop ? "agent conversations"
                               : workload.bursts    ? "a trace, in bursts"
                                                    : "a trace";
-    table_print_fleet(stdout, &plan.scenario.fleet, settings->speed);
-    if (compare_and_print(settings, &plan, &workload, path, description, error))
-        return fail(1, error);
-    table_print_legend(stdout, settings->speed);
-    return 0;
+    return add_section(bench, &workload, path, description) || finish(bench) ? VERB_FAILED : 0;
 }
 
 int verb_replay(int argc, char **argv)
@@ -223,15 +397,13 @@ int verb_replay(int argc, char **argv)
         .usage = "warmpath-bench replay [options] TRACE",
         .summary = "Like burst, but plays a trace: a Mooncake .jsonl file, or a folder of agent "
                    ".json files.",
-        .examples = "  warmpath-bench replay conversation_trace.jsonl\n"
-                    "  warmpath-bench replay agent_traces --host-cache-mib 256000 --events\n",
+        .examples =
+            "  warmpath-bench replay conversation_trace.jsonl\n"
+            "  warmpath-bench replay agent_traces --host-cache-mib 256000 --events\n"
+            "  warmpath-bench replay trace.jsonl --target http://localhost:8080 --duration 5m\n",
         .specs = specs,
         .count = COUNT(specs),
         .operands = &settings.workloads,
     };
-    parse(&options, &settings, argc, argv);
-    struct error error;
-    int status = replay(&settings, &error);
-    options_free(&options);
-    return status;
+    return run(&options, &settings, replay, argc, argv);
 }

@@ -1,14 +1,15 @@
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "bench/verbs.h"
-#include "common/base.h"
+#include "common/descriptors.h"
 
 static const struct {
     const char *name, *summary;
     int (*run)(int argc, char **argv);
 } verbs[] = {
-    {"burst", "compare routing rules on the built-in workloads", verb_burst},
+    {"burst", "compare routing rules, or live endpoints, on the built-in workloads", verb_burst},
     {"replay", "compare them on a request trace", verb_replay},
     {"decisions", "time the router's decisions in a large fleet", verb_decisions},
     {"eviction", "compare the hit rates of the worker's eviction policies", verb_eviction},
@@ -24,6 +25,8 @@ static void print_usage(FILE *out)
 
 int main(int argc, char **argv)
 {
+    signal(SIGPIPE, SIG_IGN);
+    descriptors_raise_limit();
     const char *verb = argc > 1 ? argv[1] : "";
     for (size_t i = 0; i < COUNT(verbs); i++)
         if (!strcmp(verb, verbs[i].name))
@@ -39,5 +42,5 @@ int main(int argc, char **argv)
     if (*verb)
         fprintf(stderr, "warmpath-bench: there is no verb \"%s\"\n", verb);
     print_usage(stderr);
-    return 2;
+    return VERB_BAD_USAGE;
 }

@@ -1,7 +1,8 @@
 #include "bench/results.h"
 
-#include <math.h>
 #include <stdlib.h>
+
+#include "bench/quantile.h"
 
 int results_init(struct results *results, const struct workload *workload, struct pace pace)
 {
@@ -41,18 +42,6 @@ bool sample_served_well(const struct sample *sample, struct pace pace)
            token_us(sample) * pace.speed <= GOAL_TOKEN_US;
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-/* By nearest rank. */
-static double percentile(const double *sorted, size_t count, double share)
-{
-    return sorted[(size_t)ceil(share * (double)count) - 1];
-}
-
 static void summarize_times(const struct results *results, double *ttfts_us,
                             struct summary *summary)
 {
@@ -71,13 +60,13 @@ static void summarize_times(const struct results *results, double *ttfts_us,
     summary->failures = results->count - count;
     if (!count)
         return;
-    qsort(ttfts_us, count, sizeof *ttfts_us, compare_doubles);
+    quantile_sort(ttfts_us, count);
     summary->ttft_mean_us /= (double)count;
     summary->total_mean_us /= (double)count;
     summary->token_mean_us /= (double)MAX(decoded, 1);
-    summary->ttft_p50_us = percentile(ttfts_us, count, 0.5);
-    summary->ttft_p95_us = percentile(ttfts_us, count, 0.95);
-    summary->ttft_p99_us = percentile(ttfts_us, count, 0.99);
+    summary->ttft_p50_us = quantile_of(ttfts_us, count, 0.5);
+    summary->ttft_p95_us = quantile_of(ttfts_us, count, 0.95);
+    summary->ttft_p99_us = quantile_of(ttfts_us, count, 0.99);
     summary->ttft_max_us = ttfts_us[count - 1];
     summary->attainment = (double)well / (double)results->count;
 }
