@@ -22,9 +22,9 @@ enum {
 /* What a copy of a hot prefix must earn, against its cost. */
 #define COPY_WEIGHT 2.5
 /* What decoding a whole KV cache of context counts as. It slows every step. */
-#define DECODE_WORK (KNOB("KV", 12) * COST_CHUNK_TOKENS)
+#define DECODE_WORK (12 * COST_CHUNK_TOKENS)
 /* Scores this close are as good as equal. */
-#define NEAR_WORK (KNOB("NEAR", 0.5) * COST_CHUNK_TOKENS)
+#define NEAR_WORK (0.5 * COST_CHUNK_TOKENS)
 
 /* Routers see a worker open at the same moment, and none knows the others' queues. So a request
  * waits this share of its own cost from then on, and the cheapest takes the worker. */
@@ -95,17 +95,6 @@ static double tokens_through(const struct contest *contest, uint32_t blocks)
     return blocks ? contest->request->key->blocks[blocks - 1].end * contest->tokens_per_weight : 0;
 }
 
-/* A reply that directly follows a prompt which the worker has served was most likely written there,
- * and so is cached although it was never sent. */
-static uint32_t through_reply(const struct key *key, uint32_t matched)
-{
-    if (!matched || key->blocks[matched - 1].reply)
-        return matched;
-    while (matched < key->count && key->blocks[matched].reply)
-        matched++;
-    return matched;
-}
-
 static struct choice price(struct contest *contest, uint32_t worker)
 {
     const struct key *key = contest->request->key;
@@ -115,12 +104,14 @@ static struct choice price(struct contest *contest, uint32_t worker)
 
     /* After a hot prefix, the reply could have been written anywhere. */
     bool own = match.blocks > contest->hot.blocks;
+    bool with_answer = own && contest->request->group->answers_lost < 0.5;
+    uint32_t cached_blocks = with_answer ? through_answer(key, match.blocks) : match.blocks;
     struct choice choice = {
         .worker = worker,
+        .cached_blocks = cached_blocks,
         .matched_blocks = match.blocks,
         .prompt_tokens = key->weight * contest->tokens_per_weight,
-        .cached_tokens =
-            tokens_through(contest, own ? through_reply(key, match.blocks) : match.blocks),
+        .cached_tokens = tokens_through(contest, cached_blocks),
         .host_tokens =
             tokens_through(contest, match.host_to) - tokens_through(contest, match.host_from),
         .hoped_tokens = tokens_through(contest, match.hoped_blocks),

@@ -6,6 +6,8 @@ enum {
     /* Until the fleet has this many samples, none waits for the true counts at its reply's end. */
     EARLY_SAMPLES = 16,
     RATIO_MEMORY_REPLIES = 256,
+    ANSWER_MEMORY_REPLIES = 4,
+    HIT_SLACK_TOKENS = 32, /* a hit ends on a page, and a message on a few template tokens */
 };
 
 /* A reply outside these was not costed as text, or is wrong. */
@@ -22,7 +24,8 @@ void request_send(struct route *route, struct route_request *request, const stru
 
     request->worker = request->tried[request->tries++] = choice->worker;
     request->prompt_tokens = llround(choice->prompt_tokens);
-    request->cached_tokens = llround(choice->cached_tokens);
+    request->cached_tokens = llround(ruler_measure(&route->ruler, key, choice->cached_blocks,
+                                                   group_tokens_per_weight(group, key)));
     ticket->item.prefill = choice->prefill;
     ticket->matched_blocks = choice->matched_blocks;
     ticket->host_tokens = choice->host_tokens;
@@ -86,6 +89,27 @@ static void learn_cost(struct route *route, const struct route_request *request,
     worker_learn(&route->workers[request->worker], &route->cost, &sample);
 }
 
+static void learn_lengths(struct route *route, const struct route_request *request,
+                          const struct route_result *result)
+{
+    struct route_group *group = request->group;
+    const struct key *key = request->key;
+    uint32_t matched = request->ticket.matched_blocks, answered = through_answer(key, matched);
+    double cached = (double)result->cached_tokens, ratio = group_tokens_per_weight(group, key);
+
+    /* A template that rewrites earlier answers, as by dropping their reasoning, never hits them. */
+    if (answered > matched) {
+        double from = ruler_measure(&route->ruler, key, matched, ratio);
+        double to = ruler_measure(&route->ruler, key, answered, ratio);
+        if (to - from >= 2 * HIT_SLACK_TOKENS && cached >= from - HIT_SLACK_TOKENS)
+            group->answers_lost +=
+                ((cached < (from + to) / 2) - group->answers_lost) / ANSWER_MEMORY_REPLIES;
+    } else {
+        ruler_note_hit(&route->ruler, key, matched, request->cached_tokens, result->cached_tokens);
+    }
+    ruler_note_reply(&route->ruler, key, result->prompt_tokens, result->output_tokens);
+}
+
 static void update_index(struct route *route, const struct route_request *request,
                          const struct route_result *result)
 {
@@ -115,6 +139,7 @@ static void finish_sent(struct route *route, struct route_request *request,
         update_index(route, request, result);
     if (request->prefills && result->outcome == ROUTE_SERVED) {
         learn_cost(route, request, result, now_us);
+        learn_lengths(route, request, result);
         if (result->prompt_tokens > 0)
             learn_ratio(request->group, request->key, (double)result->prompt_tokens);
     }

@@ -9,6 +9,7 @@
 #include "cluster/ring.h"
 #include "router/route/hot.h"
 #include "router/route/queue.h"
+#include "router/route/ruler.h"
 #include "router/route/worker.h"
 
 struct route_group {
@@ -27,12 +28,14 @@ struct route_group {
     double new_conversations; /* its own and the others' on `serving`, as of the last count */
     double routers;           /* that total over its own part */
     uint32_t conversations_since_count;
+    double answers_lost; /* the recent share of answers that the next turn did not find cached */
     double measured_tokens, measured_weight; /* decaying sums over the replies */
 };
 
 struct route {
     struct route_config config;
     struct index *index;
+    struct ruler ruler;
     struct cost cost; /* of all workers together */
     struct list groups;
     struct list released;
@@ -62,11 +65,23 @@ static inline double group_tokens_per_weight(const struct route_group *group, co
                           : group->measured_tokens / group->measured_weight;
 }
 
+/* An answer that directly follows a prompt which the worker has served was most likely written
+ * there, and so is cached although it was never sent. */
+static inline uint32_t through_answer(const struct key *key, uint32_t matched)
+{
+    if (!matched || key->blocks[matched - 1].reply)
+        return matched;
+    while (matched < key->count && key->blocks[matched].reply)
+        matched++;
+    return matched;
+}
+
 /* What a request would cost on one worker. */
 struct choice {
     uint32_t worker;
     uint32_t matched_blocks;
-    uint32_t known_blocks; /* the longest match on any worker */
+    uint32_t cached_blocks; /* those, and a reply that the worker wrote after them */
+    uint32_t known_blocks;  /* the longest match on any worker */
     double prompt_tokens, cached_tokens, host_tokens;
     double pinned_tokens; /* the KV memory that it adds: a hot prefix is likely in use already */
     double hoped_tokens;  /* cached, if the index has given up on some too early */

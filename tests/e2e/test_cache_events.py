@@ -4,13 +4,15 @@ import random
 
 import pytest
 
-from tests.support.conversations import Conversation, prose
+from tests.support.conversations import WORDS, Conversation, prose
 from tests.support.models import REAL_MODEL
 from tests.support.programs import wait_until
 from tests.support.router import Router
 from tests.support.worker import Worker
 
-TWO_BLOCKS_TOKENS = 2 * 256 // 4
+BLOCK_BYTES = 256
+CODE = ["x[i+1]", "==", "{", "};", "0x7f", "return", "if(!p)", "\n\t"]
+CHINESE = ["河流", "石头", "早晨的光", "花园里", "一封信"]
 
 
 def small_worker(model=None, **flags):
@@ -28,7 +30,8 @@ def test_predictions_are_within_two_blocks_under_eviction(start, model):
     systems = [prose(rng, size) for size in (300, 2000, 5000)]
 
     def begin():
-        return Conversation(rng.random(), rng.choice(systems), rng.randrange(50, 3000))
+        words, size = rng.choice([(WORDS, 3000), (CODE, 1500), (CHINESE, 400)])
+        return Conversation(rng.random(), rng.choice(systems), rng.randrange(50, size), words)
 
     conversations, errors, evicted, predicted = [begin() for _ in range(60)], [], 0, 0
     for _ in range(800):
@@ -41,12 +44,14 @@ def test_predictions_are_within_two_blocks_under_eviction(start, model):
         delivered = conversation.cached_tokens - before
         prediction = router.total("predicted_cached_tokens") - predicted
         predicted += prediction
-        errors.append(abs(prediction - delivered))
-        evicted += delivered < last_prompt - TWO_BLOCKS_TOKENS
+        prompt_bytes = len((conversation.system + "".join(conversation.texts[:-1])).encode())
+        block_tokens = BLOCK_BYTES * conversation.last_prompt_tokens / prompt_bytes
+        errors.append(abs(prediction - delivered) / block_tokens)
+        evicted += delivered < last_prompt - 2 * block_tokens
 
     assert evicted >= 80
     assert sum(worker.metric("host_cached_tokens_total") for worker in workers) > 50_000
-    close = sum(error <= TWO_BLOCKS_TOKENS for error in errors)
+    close = sum(error <= 2 for error in errors)
     print(f"{close} of {len(errors)} within two blocks; {evicted} had lost KV")
     assert close >= 0.99 * len(errors), sorted(errors)[-20:]
 

@@ -12,20 +12,21 @@ WORDS = (
 ).split()
 
 
-def prose(rng, size):
-    """About `size` bytes of words."""
-    return " ".join(rng.choices(WORDS, k=size // 4))[:size]
+def prose(rng, size, words=WORDS):
+    """About `size` characters of words."""
+    return " ".join(rng.choices(words, k=size // 4))[:size]
 
 
 class Conversation:
-    def __init__(self, seed, system=None, question_bytes=200):
+    def __init__(self, seed, system=None, question_bytes=200, words=WORDS):
+        self.words = words
         self.rng = random.Random(seed)
         self.system, self.question_bytes = system, question_bytes
         self.texts, self.workers = [], []
         self.last_prompt_tokens = self.prompt_tokens = self.cached_tokens = 0
 
     def take_turn(self, router, max_tokens=4):
-        self.texts.append(prose(self.rng, self.question_bytes))
+        self.texts.append(prose(self.rng, self.question_bytes, self.words))
         reply = router.post(chat(*self.texts, system=self.system, max_tokens=max_tokens))
         self.workers.append(reply.worker)
         choices, usage = reply.json["choices"], reply.json.get("usage")
