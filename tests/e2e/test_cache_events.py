@@ -34,7 +34,7 @@ def test_predictions_are_within_two_blocks_under_eviction(start, model):
         return Conversation(rng.random(), rng.choice(systems), rng.randrange(50, size), words)
 
     conversations, errors, evicted, predicted = [begin() for _ in range(60)], [], 0, 0
-    for _ in range(800):
+    for _ in range(1500):
         place = int(60 * rng.random() ** 2)
         if len(conversations[place].workers) == 7:
             conversations[place] = begin()
@@ -49,7 +49,7 @@ def test_predictions_are_within_two_blocks_under_eviction(start, model):
         errors.append(abs(prediction - delivered) / block_tokens)
         evicted += delivered < last_prompt - 2 * block_tokens
 
-    assert evicted >= 80
+    assert evicted >= 150
     assert sum(worker.metric("host_cached_tokens_total") for worker in workers) > 50_000
     close = sum(error <= 2 for error in errors)
     print(f"{close} of {len(errors)} within two blocks; {evicted} had lost KV")
