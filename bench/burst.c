@@ -40,24 +40,6 @@ struct bench {
     struct error error;
 };
 
-/* Marks the names that `list` has, or all of them if it is empty. */
-static int select_names(const struct option_list *list, const char *const *names, const char *flag,
-                        bool *selected, struct error *error)
-{
-    for (size_t i = 0; names[i]; i++)
-        selected[i] = !list->count;
-    for (size_t item = 0; item < list->count; item++) {
-        size_t i = 0;
-        while (names[i] && strcmp(names[i], list->items[item]) != 0)
-            i++;
-        if (!names[i])
-            return error_set(error, "--%s: there is no \"%s\"; --help lists them", flag,
-                             list->items[item]);
-        selected[i] = true;
-    }
-    return 0;
-}
-
 /* Exits on bad arguments. `options` brings the verb's own. */
 static void parse(struct options *options, struct settings *settings, int argc, char **argv)
 {
@@ -149,7 +131,7 @@ static int plan_modelled(const struct settings *settings, struct compare_plan *p
                          "--sweep, --model, --api-key-file and --context-tokens need a --target");
     if (!settings->capacity && settings->load <= 0)
         return error_set(error, "--capacity=false needs a --load");
-    return select_names(&settings->rules, rule_names, "rule", plan->rules, error);
+    return verb_select(&settings->rules, rule_names, "rule", plan->rules, error);
 }
 
 static int plan_live(const struct settings *settings, struct live_plan *plan, struct error *error)
@@ -315,8 +297,7 @@ static int burst(struct bench *bench)
     /* In real time all of them would take ten minutes a target. */
     if (bench->report.live && !settings->workloads.count)
         selected[0] = true;
-    else if (select_names(&settings->workloads, workload_names, "workload", selected,
-                          &bench->error))
+    else if (verb_select(&settings->workloads, workload_names, "workload", selected, &bench->error))
         return VERB_BAD_USAGE;
     if (begin(bench))
         return VERB_FAILED;

@@ -11,6 +11,8 @@ static const struct {
 } verbs[] = {
     {"burst", "compare routing rules, or live endpoints, on the built-in workloads", verb_burst},
     {"replay", "compare them on a request trace", verb_replay},
+    {"overhead", "measure the router's CPU, latency and memory beside other proxies",
+     verb_overhead},
     {"decisions", "time the router's decisions in a large fleet", verb_decisions},
     {"eviction", "compare the hit rates of the worker's eviction policies", verb_eviction},
 };

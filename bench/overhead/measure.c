@@ -1,0 +1,110 @@
+#include "bench/overhead/measure.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "bench/quantile.h"
+#include "common/clock.h"
+#include "router/cli/children.h"
+
+#define START_US (60 * SECOND_US)
+#define RETRY_US (20 * MILLISECOND_US)
+enum { TOKEN_STREAMS = 64, LATENCY_SAMPLES_MIN = 200, WARM_UP_SHARE = 8 };
+
+int measure_restart(struct rig *rig, struct proxy *proxy)
+{
+    struct driver *driver = &rig->driver;
+    proxy_stop(proxy);
+    if (proxy_start(proxy, &rig->stub, &driver->error) || driver_aim(driver, proxy->port))
+        return -1;
+    int64_t deadline_us = clock_now_us() + START_US;
+    for (size_t count; driver_saturate(driver, 0, &count); usleep(RETRY_US)) {
+        if (children_interrupted() || proxy_check(proxy, &driver->error))
+            return -1;
+        if (clock_now_us() > deadline_us)
+            return error_wrap(&driver->error, "no request got through in a minute");
+    }
+    return 0;
+}
+
+/* Opens the connections on both sides, which is not what is measured. */
+static int warm_up(struct rig *rig, uint16_t port)
+{
+    size_t count;
+    return driver_aim(&rig->driver, port) ||
+           driver_saturate(&rig->driver, rig->round_us / WARM_UP_SHARE, &count);
+}
+
+int measure_request(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
+{
+    size_t count;
+    if (warm_up(rig, proxy->port))
+        return -1;
+    double before_us = proxy_read_usage(proxy).cpu_us;
+    if (driver_saturate(&rig->driver, rig->round_us, &count))
+        return -1;
+    figures[0] = (proxy_read_usage(proxy).cpu_us - before_us) / (double)count;
+    return 0;
+}
+
+int measure_token(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
+{
+    struct driver *driver = &rig->driver;
+    if (driver_aim(driver, proxy->port) || driver_open_streams(driver, TOKEN_STREAMS))
+        return -1;
+    double before_us = proxy_read_usage(proxy).cpu_us, events = 0;
+    int64_t end_us = clock_now_us() + rig->round_us;
+    do {
+        if (driver_pass_tokens(driver))
+            return -1;
+        events += TOKEN_STREAMS;
+    } while (clock_now_us() < end_us);
+    figures[0] = (proxy_read_usage(proxy).cpu_us - before_us) / events;
+    return driver_end_streams(driver);
+}
+
+/* Adds `sign` times the P50 and the P99 to the figures. */
+static int add_latency(struct rig *rig, uint16_t port, double gap_us, int sign, double *figures)
+{
+    size_t count = (size_t)MAX((double)rig->round_us / gap_us, LATENCY_SAMPLES_MIN);
+    double *latencies_us = calloc(count, sizeof *latencies_us);
+    if (!latencies_us)
+        return error_set(&rig->driver.error, "out of memory");
+    bool failed = warm_up(rig, port) || driver_pace(&rig->driver, gap_us, count, latencies_us);
+    quantile_sort(latencies_us, count);
+    figures[0] += sign * quantile_of(latencies_us, count, 0.5);
+    figures[1] += sign * quantile_of(latencies_us, count, 0.99);
+    free(latencies_us);
+    return failed ? -1 : 0;
+}
+
+int measure_latency(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
+{
+    size_t count;
+    if (warm_up(rig, proxy->port))
+        return -1;
+    int64_t start_us = clock_now_us();
+    if (driver_saturate(&rig->driver, rig->round_us, &count))
+        return -1;
+    double gap_us = 2 * (double)(clock_now_us() - start_us) / (double)count;
+    figures[0] = figures[1] = 0;
+    figures[2] = SECOND_US / gap_us;
+    if (add_latency(rig, proxy->port, gap_us, 1, figures))
+        return -1;
+    return add_latency(rig, rig->stub.ports[0], gap_us, -1, figures);
+}
+
+int measure_memory(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
+{
+    struct driver *driver = &rig->driver;
+    if (measure_restart(rig, proxy) || warm_up(rig, proxy->port))
+        return -1;
+    double before = proxy_read_usage(proxy).resident_bytes;
+    if (driver_open_streams(driver, rig->streams) || driver_pass_tokens(driver))
+        return -1;
+    figures[0] = (proxy_read_usage(proxy).resident_bytes - before) / KIB / (double)rig->streams;
+    int result = driver_end_streams(driver);
+    /* Its idle connections would use up the descriptors that the next proxy needs. */
+    proxy_stop(proxy);
+    return result;
+}
