@@ -14,11 +14,10 @@
 #include "bench/output.h"
 #include "bench/printable.h"
 #include "common/clock.h"
-#include "common/descriptors.h"
 #include "proto/address.h"
 
 #define NGINX "/usr/sbin/nginx"
-enum { QUOTED_OUTPUT_BYTES = 300, NGINX_CONNECTIONS_MAX = 65536 };
+enum { QUOTED_OUTPUT_BYTES = 300 };
 
 struct proxy proxy_warmpath(void)
 {
@@ -50,15 +49,14 @@ static int write_nginx_conf(const struct proxy *proxy, const struct stub *stub, 
     struct buf text = {0}, path = {0};
     buf_printf(&text,
                "daemon off; pid nginx.pid; worker_processes 1;\n"
-               "events { worker_connections %ju; }\n"
+               "events { worker_connections 65536; }\n"
                "http {\n"
                "  access_log off; keepalive_requests 1000000000; keepalive_timeout 600s;\n"
                "  client_max_body_size 0; client_body_buffer_size 256k;\n"
                "  client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;\n"
                "  uwsgi_temp_path temp; scgi_temp_path temp;\n"
                "  upstream workers {\n"
-               "    keepalive 256; keepalive_requests 1000000000;\n",
-               (uintmax_t)MIN(descriptors_raise_limit(), (rlim_t)NGINX_CONNECTIONS_MAX));
+               "    keepalive 256; keepalive_requests 1000000000;\n");
     for (size_t i = 0; i < STUB_WORKERS; i++)
         buf_printf(&text, "    server 127.0.0.1:%u;\n", stub->ports[i]);
     buf_printf(&text,
