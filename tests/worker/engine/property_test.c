@@ -1,5 +1,5 @@
 /* Random admits, forks, cancels, preemptions and evictions, on the checking back end. The seed
- * picks the sizes, the policy and whether hashes collide. WARMPATH_TEST_SEEDS runs more of them. */
+ * picks the sizes, the policy and whether hashes collide. TEST_SEEDS runs more of them. */
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -283,7 +283,7 @@ static void run_seed(uint64_t seed)
 
 UNIT_TEST(random_histories_keep_every_promise)
 {
-    const char *wanted = getenv("WARMPATH_TEST_SEEDS");
+    const char *wanted = getenv("TEST_SEEDS");
     uint64_t seeds = wanted ? strtoull(wanted, NULL, 10) : 120;
     for (uint64_t seed = 0; seed < seeds; seed++)
         run_seed(seed);
