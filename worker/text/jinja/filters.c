@@ -70,6 +70,13 @@ static struct value string(const struct call *call)
     return print_to_string(call->run, call->self);
 }
 
+static struct value safe(const struct call *call)
+{
+    struct value text = string(call);
+    text.is_markup = true;
+    return text;
+}
+
 static struct value call_string_method(const struct call *call, struct str name)
 {
     return builtin_call(call->run, builtin_find(jinja_methods, name), string(call), call->given);
@@ -208,6 +215,7 @@ const struct builtin jinja_filters[] = {
      .variadic = true},
     {"replace", replace, .parameters = {"old", "new", "count"}},
     {"reverse", list, .variant = true},
+    {"safe", .function = safe},
     {"select", select_elements, .variadic = true},
     {"selectattr", select_elements, .variant = SELECT_BY_ATTRIBUTE, .variadic = true},
     {"string", .function = string},

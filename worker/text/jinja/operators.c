@@ -75,15 +75,16 @@ static struct value arithmetic(struct run *run, enum operation operation, struct
                                struct value b)
 {
     if (operation == OPERATOR_ADD && a.type == VALUE_STRING) {
-        if (b.type != VALUE_STRING)
-            value_fail(run, b, "add a string and");
+        if (b.type != VALUE_STRING || a.is_markup || b.is_markup)
+            value_fail(run, a.is_markup ? a : b, "add a string and");
         return join_strings(run, a, b);
     }
     if (operation == OPERATOR_ADD && a.type == b.type &&
         (a.type == VALUE_LIST || a.type == VALUE_TUPLE))
         return join_series(run, a, b);
     if (operation == OPERATOR_MULTIPLY && a.type == VALUE_STRING)
-        return repeat_string(run, a.text, value_need_int(run, b, "multiply a string by"));
+        return repeat_string(run, value_need_string(run, a, "multiply"),
+                             value_need_int(run, b, "multiply a string by"));
     if (!value_is_number(a) || !value_is_number(b))
         value_fail(run, value_is_number(a) ? b : a, "do arithmetic on");
     if (value_is_int(a) && value_is_int(b) && operation != OPERATOR_DIVIDE)

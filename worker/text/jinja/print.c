@@ -114,7 +114,7 @@ static void write_repr_items(struct run *run, struct value value)
             run_write(run, STR(": "));
         }
         if (items->values[i].type == VALUE_STRING)
-            write_quoted(run, items->values[i].text, QUOTE_PYTHON);
+            write_quoted(run, value_need_string(run, items->values[i], "quote"), QUOTE_PYTHON);
         else if (items->values[i].type == VALUE_UNDEFINED)
             run_write(run, STR("Undefined"));
         else

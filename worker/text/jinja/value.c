@@ -199,7 +199,7 @@ const struct collection *value_elements(struct run *run, struct value value)
     if (value_is_series(value))
         return value.items;
     struct collection *elements = value_collection(run, VALUE_LIST).items;
-    if (value.type == VALUE_STRING) {
+    if (value.type == VALUE_STRING && !value.is_markup) {
         for (size_t start = 0, end = 0; start < value.text.len; start = end) {
             utf8_next(value.text, &end);
             collection_push(run, elements,
@@ -240,12 +240,13 @@ void value_fail(struct run *run, struct value value, const char *use)
     };
     if (value.type == VALUE_UNDEFINED)
         run_fail(run, "cannot %s `%.*s`, which is undefined", use, STR_FMT(value.text));
-    run_fail(run, "cannot %s %s", use, names[value.type]);
+    run_fail(run, "cannot %s %s", use,
+             value.is_markup ? "the result of `safe`" : names[value.type]);
 }
 
 struct str value_need_string(struct run *run, struct value value, const char *use)
 {
-    if (value.type != VALUE_STRING)
+    if (value.type != VALUE_STRING || value.is_markup)
         value_fail(run, value, use);
     run_charge_bytes(run, value.text.len);
     return value.text;

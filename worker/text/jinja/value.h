@@ -22,7 +22,10 @@ enum value_type {
 };
 
 struct value {
-    enum value_type type;
+    enum value_type type : 8;
+    /* From `safe`. Python escapes HTML in what is added to such a string, which we do not, so it
+     * may only be output, tested and joined with `~`. */
+    bool is_markup : 1;
     /* A string can carry a mark, from 1, on a place `mark_tail` bytes before its end. The mark
      * follows it through `+` and trimming, and when it is output mark_ends[mark - 1] gets the
      * place.

@@ -44,6 +44,7 @@ users | selectattr('on') | list, users | rejectattr('at.city', 'equalto', 'p') |
 users | map(attribute='on', default=0) | list, xs | map('tojson') | list, 1 if [] | select else 0
 xs | tojson, d | tojson(indent=2), d | tojson(ensure_ascii=true, sort_keys=true)
 d | tojson(separators=(',', ':')), xs | tojson(indent='\t'), xs | tojson(indent=0)
+('<' ~ (d | tojson | safe) ~ '>') + '<', n | safe is string, '<' | safe == '<'
 n is odd, n is not even, n is eq 7, n is ne(7), true is true, 1 is true, 0 is false
 range(3) | list, range(5, 0, -2) | list, range(2, 2) | list, strftime_now('%%'), range is defined
 """.strip().split("\n")
@@ -124,6 +125,15 @@ def test_what_fails_in_jinja_fails_here():
             reference(template, VARIABLES)
 
 
+def test_safe_text_is_output_and_otherwise_refused():
+    """Jinja would escape the `<` in most of these."""
+    assert_same(["{% set a = '<' | safe %}{{ a }}{{ a | string }}{{ d | safe }}{{ no | safe }}"])
+    uses = ["a + '<'", "'<' + a", "a.join('<<')", "a | replace('b', '<')", "a[:1]", "a * 2", "[a]"]
+    templates = ["{% set a = 'b' | safe %}{{ " + use + " }}" for use in uses]
+    for use, answer in zip(uses, render(templates, {}), strict=True):
+        assert "the result of `safe`" in answer.get("error", ""), use
+
+
 def test_white_space_control():
     rng = random.Random(1)
 
@@ -157,7 +167,7 @@ def test_what_is_unsupported_is_refused_by_name_before_it_runs():
     cases = {
         "tag `include`": "{% include 'a' %}",
         "tag `raw`": "{% raw %}",
-        "filter `safe`": "{{ a | safe }}",
+        "filter `escape`": "{{ a | escape }}",
         "filter `title`": "{{ a | map('title') }}",
         "test `callable`": "{{ a is callable }}",
         "test `lower`": "{{ a | selectattr('b', 'lower') }}",
