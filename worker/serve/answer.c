@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "worker/serve/standin.h"
+#include "worker/serve/strict.h"
 
 static bool made_its_only_call(const struct choice *choice)
 {
@@ -101,8 +102,9 @@ static bool release(struct choice *choice, bool last)
 }
 
 int answer_push(struct answer *answer, struct choice *choice, int32_t token,
-                enum engine_finish finish)
+                enum engine_finish finish, struct refusal *refusal)
 {
+    size_t earlier_calls = choice->call_count;
     choice->output_tokens++;
     decode(choice, token, finish);
     bool stopped = release(choice, finish != ENGINE_UNFINISHED) || made_its_only_call(choice);
@@ -114,9 +116,13 @@ int answer_push(struct answer *answer, struct choice *choice, int32_t token,
             choice->finish = choice->call_count ? CHOICE_CALLED_TOOLS : CHOICE_STOPPED;
         answer->unfinished--;
     }
-    bool failed =
-        choice->failed || choice->held.failed || choice->content.failed || choice->reasoning.failed;
-    return failed ? -1 : 0;
+    if (choice->failed || choice->held.failed || choice->content.failed || choice->reasoning.failed)
+        return refuse_no_memory(refusal);
+    for (size_t i = earlier_calls; i < choice->call_count; i++)
+        if (strict_check_call(answer->request, buf_str(&choice->calls[i].name),
+                              buf_str(&choice->calls[i].arguments), refusal))
+            return -1;
+    return 0;
 }
 
 struct usage answer_usage(const struct answer *answer)

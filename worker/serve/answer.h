@@ -49,10 +49,10 @@ int answer_init(struct answer *answer, const struct served *served, const struct
 /* Accepts a zeroed answer. */
 void answer_free(struct answer *answer);
 
-/* Adds a token to an unfinished choice, which this may finish before the engine does. Returns -1
- * when out of memory. */
+/* Adds a token to an unfinished choice, which this may finish before the engine does. After a
+ * failure nothing more of the answer may be sent. */
 int answer_push(struct answer *answer, struct choice *choice, int32_t token,
-                enum engine_finish finish);
+                enum engine_finish finish, struct refusal *refusal);
 
 /* A prompt counts once, however many samples it has. */
 struct usage {

@@ -187,8 +187,9 @@ static void take_event(struct exchange *exchange, const struct runner_event *eve
         return;
     }
     choice->cached_tokens = event->cached_tokens;
-    if (answer_push(&exchange->answer, choice, event->token, event->finish))
-        fail_no_memory(exchange);
+    struct refusal refusal;
+    if (answer_push(&exchange->answer, choice, event->token, event->finish, &refusal))
+        fail(exchange, &refusal);
     else if (choice->finish != CHOICE_UNFINISHED)
         runner_cancel(exchange->owner->runner, event->task);
 }

@@ -1,9 +1,10 @@
 #include <inttypes.h>
 
 #include "worker/serve/openai.h"
+#include "worker/serve/strict.h"
 #include "worker/serve/unsupported.h"
 
-enum { COMPLETION_TOKENS_DEFAULT = 16, QUOTED_BYTES_MAX = 100 };
+enum { COMPLETION_TOKENS_DEFAULT = 16 };
 
 /* Reads a body's members. The first fault is kept, so that a reader checks once, at its end. */
 struct fields {
@@ -65,9 +66,11 @@ static float read_real(struct fields *fields, const char *name, double max)
 static void add_stop(struct fields *fields, const struct jvalue *value, struct stop_set *stops)
 {
     struct str text = jvalue_text(value);
+    if (jvalue_is(value, JVALUE_STRING) && !text.len)
+        return; /* how a form with a blank field says "none" */
     if (!text.len || text.len > STOP_BYTES_MAX || stops->count == STOP_COUNT_MAX) {
         struct error wanted;
-        error_set(&wanted, "a string or up to %d strings, each of 1 to %d bytes", STOP_COUNT_MAX,
+        error_set(&wanted, "a string or up to %d strings, each of up to %d bytes", STOP_COUNT_MAX,
                   STOP_BYTES_MAX);
         fault(fields, "stop", wanted.message);
         return;
@@ -155,7 +158,13 @@ static int read_chat(struct intake *intake, struct fields *fields, struct reques
     chat.kwargs = read_typed(fields, "chat_template_kwargs", JVALUE_OBJECT, "an object");
     chat.add_generation_prompt = read_bool(fields, "add_generation_prompt", true);
     chat.add_special = read_bool(fields, "add_special_tokens", false);
-    return fields->failed ? -1 : intake_add_chat(intake, &chat, request, fields->refusal);
+    if (fields->failed || intake_add_chat(intake, &chat, request, fields->refusal))
+        return -1;
+    if (!api_prefills(intake->api))
+        return 0;
+    if (unsupported_check_thinking(fields->body, request->reply_format, fields->refusal))
+        return -1;
+    return chat.may_call_tools ? strict_keep(request, chat.tools, fields->refusal) : 0;
 }
 
 static int add_prompt(struct intake *intake, const struct jvalue *prompt, bool add_special,
@@ -197,7 +206,7 @@ static int read_body(struct intake *intake, struct fields *fields, struct reques
     if (model && !str_is(model->text, name))
         return refuse_as(fields->refusal, 404, "model_not_found",
                          "the model '%.*s' does not exist; this worker serves '%s'",
-                         STR_FMT(str_clip(model->text, QUOTED_BYTES_MAX)), name);
+                         QUOTED(model->text), name);
     if (unsupported_check(fields->body, fields->refusal))
         return -1;
 

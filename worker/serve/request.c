@@ -2,6 +2,7 @@
 
 #include <openssl/sha.h>
 #include <stdarg.h>
+#include <stdlib.h>
 
 _Static_assert(ENGINE_SCOPE_BYTES == SHA256_DIGEST_LENGTH, "a scope is a SHA-256 digest");
 
@@ -9,6 +10,7 @@ void request_free(struct request *request)
 {
     buf_free(&request->tokens);
     buf_free(&request->marks);
+    free(request->strict_tools);
     stop_set_free(&request->stops);
 }
 

@@ -1,6 +1,7 @@
 /* What a client asks for, whichever API it spoke. It borrows nothing from the body. */
 #pragma once
 
+#include "common/jread.h"
 #include "worker/engine/engine.h"
 #include "worker/serve/stop.h"
 #include "worker/text/reply.h"
@@ -24,7 +25,8 @@ struct request {
     struct stop_set stops;
 
     struct reply_format reply_format;
-    bool single_call; /* the answer ends with its first tool call */
+    struct jvalue *strict_tools; /* see strict.h; or NULL */
+    bool single_call;            /* the answer ends with its first tool call */
     bool skip_special;
     bool streams, streams_usage;
 };
@@ -50,6 +52,9 @@ struct refusal {
     const char *code; /* static, or NULL */
     struct error error;
 };
+
+/* For "%.*s": as much of a client's text as a message repeats. */
+#define QUOTED(text) STR_FMT(str_clip(text, 100))
 
 /* Each returns -1, so that `return refuse(...)` fails a function. */
 int refuse_as(struct refusal *refusal, int status, const char *code, const char *format, ...)

@@ -46,13 +46,9 @@ static const struct unsupported {
     {.name = "regex"},
     {.name = "ebnf"},
     {.name = "functions"},
-    {.name = "function_call"},
     {.name = "chat_template"},
     {.name = "continue_final_message"},
     {.name = "documents"},
-    {.name = "reasoning_effort"},
-    {.name = "thinking"},
-    {.name = "verbosity"},
     {.name = "audio"},
     {.name = "web_search_options"},
     {.name = "lora_path"},
@@ -81,14 +77,14 @@ static const char *find_unsupported(const struct jvalue *body)
                 return options[i].name;
 
     const struct jvalue *format = jvalue_get(body, "response_format");
-    if (format && !str_is(jvalue_text(jvalue_get(format, "type")), "text"))
+    bool is_empty = jvalue_is(format, JVALUE_OBJECT) && !format->count;
+    if (format && !is_empty && !str_is(jvalue_text(jvalue_get(format, "type")), "text"))
         return "response_format";
+    if (jvalue_is(jvalue_get(body, "function_call"), JVALUE_OBJECT))
+        return "function_call";
     JVALUE_EACH (modality, jvalue_get(body, "modalities"))
         if (!str_is(jvalue_text(modality), "text"))
             return "modalities";
-    JVALUE_EACH (tool, jvalue_get(body, "tools"))
-        if (jvalue_is(jvalue_get(jvalue_get(tool, "function"), "strict"), JVALUE_TRUE))
-            return "tools[].function.strict";
     return NULL;
 }
 
@@ -99,4 +95,22 @@ int unsupported_check(const struct jvalue *body, struct refusal *refusal)
         return 0;
     return refuse_as(refusal, 400, "unsupported_parameter",
                      "'%s' is not supported by this worker; leave it out", name);
+}
+
+int unsupported_check_thinking(const struct jvalue *body, struct reply_format format,
+                               struct refusal *refusal)
+{
+    const struct jvalue *thinking = jvalue_get(body, "thinking");
+    const char *name = NULL;
+    if (str_is(jvalue_text(jvalue_get(body, "reasoning_effort")), "none"))
+        name = "reasoning_effort";
+    else if (jvalue_is(thinking, JVALUE_FALSE) ||
+             str_is(jvalue_text(jvalue_get(thinking, "type")), "disabled"))
+        name = "thinking";
+    if (!name || format.thinking == REPLY_THINKING_NONE)
+        return 0;
+    return refuse_as(refusal, 400, "unsupported_parameter",
+                     "'%s' cannot stop this model's thinking; use its template's own switch, such "
+                     "as \"chat_template_kwargs\": {\"enable_thinking\": false}",
+                     name);
 }

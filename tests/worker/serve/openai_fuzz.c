@@ -27,7 +27,8 @@ static void check_answer(enum api api, const struct request *request, struct buf
     struct answer answer;
     int failed = answer_init(&answer, &served, request, 1, 1);
     for (uint32_t i = 0; !failed && i < answer.choice_count; i++)
-        failed = answer_push(&answer, &answer.choices[i], TIMING_TOKEN_FIRST, ENGINE_FINISH_LENGTH);
+        failed = answer_push(&answer, &answer.choices[i], TIMING_TOKEN_FIRST, ENGINE_FINISH_LENGTH,
+                             &(struct refusal){0});
     assert(!failed && !answer.unfinished);
     (request->streams ? openai_write_events : openai_write_answer)(out, api, &answer);
     answer_free(&answer);

@@ -2,8 +2,10 @@
 
 import array
 import json
+from typing import Literal
 
 import openai
+import pydantic
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from tokenizers import Tokenizer
@@ -103,6 +105,43 @@ def test_tool_options(scripted):
     assert (choice.message.tool_calls, choice.finish_reason) == (None, "stop")
     scripted.will_say(CALL % "Oslo")
     assert scripted.chat(False, tools=TOOLS).choices[0].message.content is None
+
+
+class Weather(pydantic.BaseModel):
+    city: Literal["Oslo", "東京"] | None
+
+
+@both_ways
+def test_a_strict_tool_gets_arguments_that_fit_or_an_error(scripted, stream):
+    tools = [openai.pydantic_function_tool(Weather, name="weather")]
+    assert tools[0]["function"]["strict"]
+    scripted.will_say(TWO_CALLS)
+    assert len(scripted.chat(stream, tools=tools).choices[0].message.tool_calls) == 2
+
+    scripted.will_say("Looking.\n" + CALL % "Rome")
+    with pytest.raises(
+        openai.APIError, match="'weather' with arguments that do not fit"
+    ) as failure:
+        scripted.chat(stream, tools=tools)
+    assert failure.value.code == "tool_use_failed"
+    tools[0]["function"]["strict"] = False
+    assert len(scripted.chat(stream, tools=tools).choices[0].message.tool_calls) == 1
+
+
+def test_a_strict_schema_that_cannot_be_checked_is_refused(scripted):
+    schema = {"type": "object", "properties": {"city": {"pattern": "^O"}}}
+    function = {"name": "weather", "strict": True, "parameters": schema}
+    with pytest.raises(openai.BadRequestError, match="'pattern' .* strict tool 'weather'"):
+        scripted.chat(False, tools=[{"type": "function", "function": function}])
+
+
+def test_turning_thinking_off_is_refused_while_the_model_may_think(scripted):
+    scripted.will_say("Hi.")
+    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    for option in {"reasoning_effort": "none"}, {"thinking": {"type": "disabled"}}:
+        with pytest.raises(openai.BadRequestError, match="enable_thinking"):
+            scripted.chat(False, extra_body=option)
+        assert scripted.chat(False, extra_body=option | off).choices[0].message.content == "Hi."
 
 
 def test_template_options_reach_the_template(scripted):

@@ -127,7 +127,7 @@ BAD_OPTIONS = {
     "seed": [1e30],
     "max_tokens": [0, 1e12],
     "max_completion_tokens": [-1],
-    "stop": ["", [1], ["a"] * 17, "x" * 1025, {}],
+    "stop": [[1], ["a"] * 17, "x" * 1025, {}],
     "stream": ["yes"],
     "stream_options": [True],
     "cache_salt": ["", 7],
@@ -141,7 +141,7 @@ BAD_OPTIONS = {
     "logprobs": [True, 0],
     "logit_bias": [{"5": 100}],
     "response_format": [{"type": "json_object"}],
-    "reasoning_effort": ["low"],
+    "function_call": [{"name": "f"}],
     "modalities": [["text", "audio"]],
 }
 
@@ -156,6 +156,15 @@ def test_a_bad_or_unhonoured_option_is_named(worker):
 def test_neutral_and_unknown_options_pass(worker):
     neutral = {"frequency_penalty": 0, "logprobs": False, "logit_bias": {}, "best_of": 1}
     neutral |= {"response_format": {"type": "text"}, "stop": None, "tools": [], "user": "me"}
+    for more in (
+        {"stop": "", "response_format": {}, "function_call": "auto", "verbosity": "medium"},
+        {"stop": [""], "reasoning_effort": "medium", "store": False, "metadata": {"a": "b"}},
+        {"reasoning_effort": "none", "thinking": {"type": "disabled"}, "tool_choice": "auto"},
+    ):
+        assert (
+            worker.post("/v1/chat/completions", {"messages": HELLO, "max_tokens": 1, **more})[0]
+            == 200
+        )
     body = {"messages": HELLO, "max_tokens": 1, "never_heard_of": [1], **neutral}
     assert (
         worker.post("/v1/chat/completions", b"\xef\xbb\xbf" + json.dumps(body).encode())[0] == 200
