@@ -1,8 +1,11 @@
 #include "bench/overhead/driver.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "bench/printable.h"
 #include "common/clock.h"
@@ -170,20 +173,33 @@ int driver_saturate(struct driver *driver, int64_t for_us, size_t *count)
     return await_all(driver);
 }
 
+static void on_alarm(uv_poll_t *alarm, int status, int events)
+{
+    (void)status, (void)events;
+    uint64_t expiries;
+    if (read(CONTAINER_OF(alarm, struct driver, alarm)->alarm_file, &expiries, sizeof expiries) < 0)
+        return; /* it was set again meanwhile */
+}
+
 int driver_pace(struct driver *driver, double gap_us, size_t count, double *latencies_us)
 {
     uint64_t random = count;
     double due_us = (double)clock_now_us();
     driver->latencies_us = latencies_us;
     driver->latency_count = 0;
-    /* It spins, since the gaps are shorter than a timer's tick. */
-    for (size_t sent = 0; (sent < count || driver->open) && turn(driver, UV_RUN_NOWAIT);) {
-        if (sent < count && due_us <= (double)clock_now_us() &&
-            driver->unanswered < driver->body_count) {
-            send_next(driver, (int64_t)due_us);
+    for (size_t sent = 0; (sent < count || driver->open) && !driver->failed;) {
+        int64_t at_us = (int64_t)due_us;
+        bool can_send = sent < count && driver->unanswered < driver->body_count;
+        bool is_due = can_send && at_us <= clock_now_us();
+        if (is_due) {
+            send_next(driver, at_us);
             due_us -= gap_us * log(1 - random_unit(&random));
             sent++;
+        } else if (can_send) {
+            struct itimerspec when = {.it_value = {at_us / SECOND_US, at_us % SECOND_US * 1000}};
+            timerfd_settime(driver->alarm_file, TFD_TIMER_ABSTIME, &when, NULL);
         }
+        turn(driver, is_due ? UV_RUN_NOWAIT : UV_RUN_ONCE);
     }
     driver->latencies_us = NULL;
     return conclude(driver);
@@ -253,15 +269,25 @@ int driver_load(struct driver *driver, const struct corpus_shape *shape)
     return conclude(driver);
 }
 
-void driver_init(struct driver *driver, uv_loop_t *loop, struct stub *stub)
+int driver_init(struct driver *driver, uv_loop_t *loop, struct stub *stub)
 {
     *driver = (struct driver){.loop = loop, .stub = stub};
     list_init(&driver->calls);
     http_pool_init(&driver->pool, loop, &driver->url, SILENCE_US);
+    driver->alarm_file = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    int status =
+        driver->alarm_file < 0 ? -errno : uv_poll_init(loop, &driver->alarm, driver->alarm_file);
+    if (status)
+        return error_set(&driver->error, "cannot make a timer: %s", uv_strerror(status));
+    return uv_poll_start(&driver->alarm, UV_READABLE, on_alarm);
 }
 
 void driver_free(struct driver *driver)
 {
     hang_up(driver);
     drop_bodies(driver);
+    if (uv_is_active((uv_handle_t *)&driver->alarm))
+        uv_close((uv_handle_t *)&driver->alarm, NULL);
+    if (driver->alarm_file >= 0)
+        close(driver->alarm_file);
 }

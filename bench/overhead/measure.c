@@ -63,8 +63,11 @@ int measure_token(struct rig *rig, struct proxy *proxy, double figures[MEASURE_F
     return driver_end_streams(driver);
 }
 
-/* Adds `sign` times the P50 and the P99 to the figures. */
-static int add_latency(struct rig *rig, uint16_t port, double gap_us, int sign, double *figures)
+struct latency {
+    double p50_us, p99_us;
+};
+
+static int time_replies(struct rig *rig, uint16_t port, double gap_us, struct latency *latency)
 {
     size_t count = (size_t)MAX((double)rig->round_us / gap_us, LATENCY_SAMPLES_MIN);
     double *latencies_us = calloc(count, sizeof *latencies_us);
@@ -72,8 +75,8 @@ static int add_latency(struct rig *rig, uint16_t port, double gap_us, int sign, 
         return error_set(&rig->driver.error, "out of memory");
     bool failed = warm_up(rig, port) || driver_pace(&rig->driver, gap_us, count, latencies_us);
     quantile_sort(latencies_us, count);
-    figures[0] += sign * quantile_of(latencies_us, count, 0.5);
-    figures[1] += sign * quantile_of(latencies_us, count, 0.99);
+    latency->p50_us = quantile_of(latencies_us, count, 0.5);
+    latency->p99_us = quantile_of(latencies_us, count, 0.99);
     free(latencies_us);
     return failed ? -1 : 0;
 }
@@ -87,11 +90,15 @@ int measure_latency(struct rig *rig, struct proxy *proxy, double figures[MEASURE
     if (driver_saturate(&rig->driver, rig->round_us, &count))
         return -1;
     double gap_us = 2 * (double)(clock_now_us() - start_us) / (double)count;
-    figures[0] = figures[1] = 0;
-    figures[2] = SECOND_US / gap_us;
-    if (add_latency(rig, proxy->port, gap_us, 1, figures))
+    struct latency through = {0}, direct = {0};
+    if (time_replies(rig, proxy->port, gap_us, &through) ||
+        time_replies(rig, rig->stub.ports[0], gap_us, &direct))
         return -1;
-    return add_latency(rig, rig->stub.ports[0], gap_us, -1, figures);
+    figures[0] = through.p50_us - direct.p50_us;
+    figures[1] = through.p99_us - direct.p99_us;
+    figures[2] = direct.p99_us;
+    figures[3] = SECOND_US / gap_us;
+    return 0;
 }
 
 int measure_memory(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])

@@ -4,7 +4,7 @@
 #include "bench/overhead/driver.h"
 #include "bench/overhead/proxy.h"
 
-enum { MEASURE_FIGURES_MAX = 3 };
+enum { MEASURE_FIGURES_MAX = 4 };
 
 struct rig {
     uv_loop_t loop;
@@ -21,7 +21,8 @@ typedef int measure_fn(struct rig *rig, struct proxy *proxy, double figures[MEAS
 measure_fn measure_request;
 /* CPU µs for a token event. */
 measure_fn measure_token;
-/* The µs that it adds at P50 and P99, and the requests a second at which it does. */
+/* The µs that it adds at P50 and P99; the P99 without it, which shows how noisy the machine is;
+ * and the requests a second. */
 measure_fn measure_latency;
 /* KiB for an open stream. It restarts the proxy, whose freed memory would otherwise hide that. */
 measure_fn measure_memory;

@@ -40,7 +40,7 @@ static const struct {
     {measure_token, "CPU for a relayed token event", {"cpu_us"}, SIZE_1K},
     {measure_latency,
      "Latency added at half of each one's highest rate",
-     {"p50_us", "p99_us", "per_second"},
+     {"p50_us", "p99_us", "direct_p99_us", "per_second"},
      SIZE_32K},
     {measure_memory, "Memory for an open stream", {"kib"}, SIZE_32K},
 };
@@ -232,9 +232,12 @@ static int run_on_rig(struct overhead *run)
     rig->round_us = run->settings.round_us;
     run->rows = json_array();
     children_catch_signals();
-    driver_init(&rig->driver, &rig->loop, &rig->stub);
 
-    int result = stub_start(&rig->stub, &rig->loop, &run->error) ? -1 : measure_all(run);
+    int result = driver_init(&rig->driver, &rig->loop, &rig->stub);
+    if (result)
+        run->error = rig->driver.error;
+    else
+        result = stub_start(&rig->stub, &rig->loop, &run->error) ? -1 : measure_all(run);
 
     for (size_t i = 0; i < run->proxy_count; i++)
         proxy_stop(&run->proxies[i]);
