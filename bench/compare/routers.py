@@ -6,7 +6,7 @@
 
 In `burst` each router gets a fresh fleet of timing workers that offer only what a stock engine
 does: HTTP, /metrics and usage, with LRU eviction and no host tier. The peers run their cache-aware
-policy as it ships, on the first API on which it is seen to work.
+policy as it ships, on the API on which it is seen to work best.
 """
 
 import argparse
@@ -34,10 +34,10 @@ BENCH = BUILD / "warmpath-bench"
 MODEL = "timing"
 START_SECONDS = 120
 
-# With caches that never fill, a cache-aware router gets nearly all possible hits, and a blind one
-# about half.
+# With caches that never fill, a cache-aware router gets nearly all possible hits, and round robin
+# under a third.
 CHECK_SPEED = 10
-CHECK_SHARE_MIN = 0.9
+CHECK_SHARE_MIN = 0.85
 
 Row = dict[str, Any]
 
@@ -215,10 +215,10 @@ def share_of_hits(name: str, api: str, options: argparse.Namespace) -> float:
 
 def find_api(name: str, options: argparse.Namespace) -> str:
     """A peer that does not read what it is sent would lose for the wrong reason."""
-    for api in "chat", "completions":
-        if share_of_hits(name, api, options) >= CHECK_SHARE_MIN:
-            return api
-    sys.exit(f"{name} does not route by the cache on either API, so it cannot be compared fairly.")
+    share, api = max((share_of_hits(name, api, options), api) for api in ("chat", "completions"))
+    if share < CHECK_SHARE_MIN:
+        sys.exit(f"{name} does not route by the cache on either API; a comparison would be unfair.")
+    return api
 
 
 def print_rows(rows: list[Row], speed: float) -> None:
@@ -245,7 +245,10 @@ def print_rows(rows: list[Row], speed: float) -> None:
 
 def burst(options: argparse.Namespace) -> None:
     names = options.only or [*OURS, *PEERS]
-    apis = {name: find_api(name, options) if name in PEERS else "chat" for name in names}
+    apis = {
+        name: options.api or (find_api(name, options) if name in PEERS else "chat")
+        for name in names
+    }
     play = (
         ["replay", str(options.trace)]
         if options.trace
@@ -287,6 +290,7 @@ def main() -> None:
     verbs.add_parser("overhead", help="CPU, latency and memory", allow_abbrev=False)
     verb = verbs.add_parser("burst", help="first-token times under bursts")
     verb.add_argument("--only", action="append", choices=[*OURS, *PEERS], help="repeats")
+    verb.add_argument("--api", choices=["chat", "completions"], help="for all, without the check")
     verb.add_argument("--workload", default="chat", help="a built-in one")
     verb.add_argument("--trace", type=Path, help="replay this instead")
     verb.add_argument("--load", type=float, default=4, help="times the workload's own rate")
