@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "bench/quantile.h"
 #include "bench/verbs.h"
 #include "common/clock.h"
 #include "common/options.h"
@@ -19,7 +20,7 @@ enum {
     KV_CACHE_TOKENS = 420000,
     TOKEN_US = 20,
     /* Each is played twice, and only the second half is timed, when the caches are full. */
-    REQUESTS_PER_WORKER = 100,
+    REQUESTS_PER_WORKER = 70,
 };
 
 struct timed_call {
@@ -99,16 +100,17 @@ static void submit(struct trial *trial)
         start(trial, call);
 }
 
+/* One call may decide for several requests, which then share its time. */
 static void collect(struct trial *trial)
 {
-    for (;;) {
-        double before_us = clock_fine_us();
-        struct route_request *request = route_next(trial->route, trial->now_us);
-        if (!request)
-            return;
-        trial->releases.us[trial->releases.count++] = clock_fine_us() - before_us;
+    size_t count = 0;
+    double before_us = clock_fine_us();
+    for (struct route_request *request; (request = route_next(trial->route, trial->now_us));
+         count++)
         start(trial, CONTAINER_OF(request, struct timed_call, request));
-    }
+    double elapsed_us = clock_fine_us() - before_us;
+    for (size_t i = 0; i < count; i++)
+        trial->releases.us[trial->releases.count++] = elapsed_us / (double)count;
 }
 
 static void serve(struct trial *trial, uint32_t number)
@@ -130,12 +132,12 @@ static void serve(struct trial *trial, uint32_t number)
     route_worker_report(trial->route, number, &report, trial->now_us);
 }
 
-/* Keeps `calls` in the system. The workers are visited in turn, each every 10 ms. */
+/* Keeps `calls` in the system. The workers are visited in turn, each every 50 ms. */
 static void play(struct trial *trial, size_t requests)
 {
     trial->arrivals.count = trial->releases.count = 0;
     for (uint32_t turn = 0; trial->arrivals.count < requests; turn++) {
-        trial->now_us += MAX(10 * MILLISECOND_US / trial->worker_count, 1);
+        trial->now_us += MAX(50 * MILLISECOND_US / trial->worker_count, 1);
         serve(trial, turn % trial->worker_count);
         collect(trial);
         if (trial->unused)
@@ -144,20 +146,11 @@ static void play(struct trial *trial, size_t requests)
     }
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static void print_timings(struct timings *timings)
 {
-    qsort(timings->us, timings->count, sizeof *timings->us, compare_doubles);
-    if (timings->count)
-        printf(" %9zu %6.1f %6.1f", timings->count, timings->us[timings->count / 2],
-               timings->us[timings->count * 99 / 100]);
-    else
-        printf(" %9d %6s %6s", 0, "-", "-");
+    quantile_sort(timings->us, timings->count);
+    printf(" %9zu %6.1f %6.1f", timings->count, quantile_of(timings->us, timings->count, 0.5),
+           quantile_of(timings->us, timings->count, 0.99));
 }
 
 static int measure(uint32_t workers, size_t calls)

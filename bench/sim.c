@@ -49,6 +49,8 @@ static int forward(struct sim *sim, struct sim_call *call)
         sim->marks[i] =
             (struct engine_mark){.key = call->key.blocks[i].hash,
                                  .end_tokens = call->key.blocks[i].end / KEY_TOKEN_WEIGHT};
+    if (mark_count)
+        sim->marks[mark_count - 1].covers_output = sim->scenario->rule == RULE_OURS;
     prompt_write_tokens(workload, call->sample->request, sim->tokens);
     call->engine = (struct engine_request){
         .prompt = sim->tokens,

@@ -10,7 +10,8 @@ enum {
     /* In larger ones: the holders of the longest matches, the openings, and the next on the ring.
      */
     HOLDERS_MAX = 6,
-    RING_CANDIDATES = 6,
+    RING_CANDIDATES = 4,
+    CACHE_LINE_BYTES = 64,
     /* Further copies are no harder to justify, or a large fleet would never get them all. */
     COPIES_COUNTED_MAX = 4,
 };
@@ -35,8 +36,8 @@ enum {
 #define HEADROOM_MAX 0.7
 #define DEAR_FROM 1.5
 #define DEAR_FULLY 3.0
-#define STRAINED_FROM 200.0
-#define STRAINED_FULLY 350.0
+#define STRAINED_FROM 50.0
+#define STRAINED_FULLY 110.0
 
 struct candidate {
     struct choice choice;
@@ -52,7 +53,7 @@ struct contest {
     struct hot_prefix hot;
     uint32_t guess, known_blocks, hot_copies;
     size_t count;
-    struct candidate candidates[CANDIDATES_MAX];
+    struct candidate *candidates;
 };
 
 static bool was_tried(const struct route_request *request, uint32_t worker)
@@ -61,6 +62,18 @@ static bool was_tried(const struct route_request *request, uint32_t worker)
         if (request->tried[i] == worker)
             return true;
     return false;
+}
+
+static bool is_eligible(const struct contest *contest, uint32_t number)
+{
+    return number < ROUTE_WORKERS_MAX && contest->request->group->members[number] &&
+           contest->route->workers[number].up && !was_tried(contest->request, number);
+}
+
+/* Once every candidate is priced. */
+static bool is_new(const struct contest *contest)
+{
+    return contest->known_blocks <= contest->hot.blocks;
 }
 
 static bool is_open(const struct route *route, uint32_t number, int64_t now_us)
@@ -133,10 +146,7 @@ static double headroom(const struct contest *contest, double work)
 {
     const struct route_group *group = contest->request->group;
     double dearness = ramp(work / group->usual_work, DEAR_FROM, DEAR_FULLY);
-    /* The other routers are taken to hold as much for their traffic as this one does. */
-    double strain =
-        ramp(group->queue.work * group->routers / group->serving_count / COST_CHUNK_TOKENS,
-             STRAINED_FROM, STRAINED_FULLY);
+    double strain = ramp(group->strain / COST_CHUNK_TOKENS, STRAINED_FROM, STRAINED_FULLY);
     return HEADROOM_MAX * dearness * strain;
 }
 
@@ -145,8 +155,7 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     struct route *route = contest->route;
     struct choice *choice = &candidate->choice;
     struct worker *worker = &route->workers[choice->worker];
-    double ahead = worker_backlog_us(worker, contest->now_us) / worker->cost->us[COST_TOKEN] +
-                   worker->parked_work;
+    double ahead = worker_backlog_work(worker, contest->now_us) + worker->parked_work;
     double own = cost_work(&route->cost, choice->prefill), investment = 0;
     bool has_room = worker_has_room(worker, choice->pinned_tokens, headroom(contest, own));
     bool open = is_open(route, choice->worker, contest->now_us);
@@ -170,20 +179,27 @@ static void judge(const struct contest *contest, struct candidate *candidate)
                                 prefill_between(choice->cached_tokens, choice->hoped_tokens));
     double slowness = worker_slowness(worker, &route->cost, contest->request->group->serving_count);
     candidate->decode_work = DECODE_WORK * worker_decode_load(worker);
-    candidate->score = slowness * worker_coldness(worker) * ahead +
-                       (slowness + OWN_COST_WEIGHT - 1) * own + investment + candidate->decode_work;
+    /* A mistake about speed may misplace a new conversation, but never costs an old one its cache.
+     */
+    double own_weight = OWN_COST_WEIGHT + (is_new(contest) ? slowness - 1 : 0);
+    candidate->score = slowness * worker_coldness(worker) * ahead + own_weight * own + investment +
+                       candidate->decode_work;
 }
 
+/* Only lists it, so that the memory that all the candidates need can load side by side. */
 static void enter(struct contest *contest, uint32_t number)
 {
     struct route *route = contest->route;
-    struct worker *worker = &route->workers[number];
-    if (worker->seen_in_choice == route->choices || !worker->up ||
-        !contest->request->group->members[number] || was_tried(contest->request, number))
+    if (route->entered_in_choice[number] == route->choices || was_tried(contest->request, number))
         return;
-    worker->seen_in_choice = route->choices;
-    struct choice choice = contest->candidates[contest->count++].choice = price(contest, number);
-    contest->hot_copies += choice.matched_blocks >= contest->hot.blocks;
+    route->entered_in_choice[number] = route->choices;
+    contest->candidates[contest->count++].choice.worker = number;
+    if (contest->request->group->serving_count <= CANDIDATES_MAX)
+        return;
+    for (size_t offset = 0; offset < offsetof(struct worker, own_cost.products);
+         offset += CACHE_LINE_BYTES)
+        __builtin_prefetch((const char *)&route->workers[number] + offset);
+    index_prefetch(route->index, number, contest->request->key, contest->hot.blocks);
 }
 
 /* ---- The best of them ---- */
@@ -214,7 +230,8 @@ static void enter_candidates(struct contest *contest, const struct openings *ope
     size_t count =
         index_holders(contest->route->index, contest->request->key, holders, HOLDERS_MAX);
     for (size_t i = 0; i < count; i++)
-        enter(contest, holders[i]);
+        if (is_eligible(contest, holders[i]))
+            enter(contest, holders[i]);
 }
 
 static double conversations_on(const struct route *route, uint32_t number)
@@ -292,18 +309,28 @@ static struct choice choose_by_cache(struct contest *contest, const struct openi
     contest->hot = hot_find(&group->hot, contest->request->key, group->serving_count);
     contest->route->choices++;
     enter_candidates(contest, openings);
+    contest->guess = contest->hot.blocks;
+    for (size_t i = 0; i < contest->count; i++) {
+        struct choice *choice = &contest->candidates[i].choice;
+        *choice = price(contest, choice->worker);
+        contest->hot_copies += choice->matched_blocks >= contest->hot.blocks;
+    }
     for (size_t i = 0; i < contest->count; i++)
         judge(contest, &contest->candidates[i]);
 
     const struct candidate *near[CANDIDATES_MAX];
-    bool is_new = contest->known_blocks <= contest->hot.blocks;
-    size_t count = find_near(contest, !is_new, near);
+    size_t count = find_near(contest, !is_new(contest), near);
     if (!count)
         return (struct choice){.worker = ROUTE_NO_WORKER};
-    struct choice choice =
-        (is_new ? place_new(contest, near, count) : lowest_score(near, count))->choice;
-    choice.is_new = is_new;
-    choice.has_affinity = !is_new && choice.matched_blocks == contest->known_blocks;
+    const struct candidate *chosen =
+        is_new(contest) ? place_new(contest, near, count) : lowest_score(near, count);
+    struct choice choice = chosen->choice;
+    choice.is_new = is_new(contest);
+    choice.has_affinity = !choice.is_new && choice.matched_blocks == contest->known_blocks;
+    struct prefill afresh =
+        prefill_between(tokens_through(contest, contest->hot.blocks), choice.prompt_tokens);
+    choice.beats_idle = choice.has_affinity &&
+                        chosen->score < OWN_COST_WEIGHT * cost_work(&contest->route->cost, afresh);
     choice.known_blocks = contest->known_blocks;
     return choice;
 }
@@ -331,12 +358,18 @@ struct choice choose(struct route *route, const struct route_request *request,
 {
     if (!request->group->serving_count || request->tries == ROUTE_TRIES_MAX)
         return (struct choice){.worker = ROUTE_NO_WORKER};
+    struct candidate candidates[CANDIDATES_MAX];
     struct contest contest = {
         .route = route,
         .request = request,
         .now_us = now_us,
         .tokens_per_weight = group_tokens_per_weight(request->group, request->key),
+        .candidates = candidates,
     };
+    if (request->pinned)
+        return is_eligible(&contest, request->only_worker)
+                   ? price(&contest, request->only_worker)
+                   : (struct choice){.worker = ROUTE_NO_WORKER};
     if (route->config.policy == ROUTE_CACHE_AWARE && request->prefills)
         return choose_by_cache(&contest, openings);
     return choose_in_turn(&contest, route->config.policy != ROUTE_ROUND_ROBIN);

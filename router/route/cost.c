@@ -48,15 +48,20 @@ static void solve(struct cost *cost)
     }
 }
 
+double cost_predict_us(const struct cost *cost, const struct cost_sample *sample)
+{
+    return cost->us[COST_DELAY] * sample->delayed + cost_us(cost, sample->prefill) +
+           cost->us[COST_OUTPUT] * sample->output_tokens;
+}
+
 void cost_learn(struct cost *cost, const struct cost_sample *sample)
 {
     const double terms[COST_TERMS] = {sample->delayed, sample->prefill.tokens,
                                       sample->prefill.pairs, sample->output_tokens};
-    double elapsed_us = MAX(sample->elapsed_us, 0), predicted_us = cost_chunk_us(cost);
-    for (int i = 0; i < COST_TERMS; i++)
-        predicted_us += cost->us[i] * terms[i];
+    double elapsed_us = MAX(sample->elapsed_us, 0);
     if (cost->samples++ >= SAMPLES_BEFORE_CLIPPING)
-        elapsed_us = MIN(elapsed_us, SURPRISE_MAX * predicted_us);
+        elapsed_us =
+            MIN(elapsed_us, SURPRISE_MAX * (cost_predict_us(cost, sample) + cost_chunk_us(cost)));
 
     /* Errors grow with size. A whole reply's time says less about its prefill than a first token.
      */

@@ -52,6 +52,9 @@ static inline struct prefill prefill_with_host(double cached_tokens, double host
 void cost_init(struct cost *cost);
 void cost_learn(struct cost *cost, const struct cost_sample *sample);
 
+/* All of a sample's time, as the model has it. */
+double cost_predict_us(const struct cost *cost, const struct cost_sample *sample);
+
 /* The time that a prefill takes from the worker. The delay, which requests share, is not in it. */
 static inline double cost_us(const struct cost *cost, struct prefill prefill)
 {

@@ -51,6 +51,8 @@ void fleet_refresh(struct route *route, uint32_t worker, int64_t now_us)
 {
     int64_t at_us = worker_opens_at_us(&route->workers[worker]);
     route->opens_at_us[worker] = at_us > now_us ? at_us : MIN(route->opens_at_us[worker], now_us);
+    if (at_us > now_us)
+        route->wake_us = MIN(route->wake_us, at_us);
     route->changed = true;
 }
 

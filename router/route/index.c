@@ -200,7 +200,9 @@ static struct entry *insert(struct index *index, uint64_t hash, uint32_t worker)
 
 /* ---- Writing ---- */
 
-static void prefetch(const struct index *index, uint64_t hash, uint32_t worker)
+/* GCC drops calls to a function that only prefetches, so it must be inlined first. */
+__attribute__((always_inline)) static inline void prefetch(const struct index *index, uint64_t hash,
+                                                           uint32_t worker)
 {
     __builtin_prefetch(home_bucket(index, hash));
     __builtin_prefetch(spill_bucket(index, hash, worker));
@@ -300,6 +302,15 @@ static uint32_t search_run(const struct search *search, uint32_t low, uint32_t g
             high = block;
     }
     return low;
+}
+
+void index_prefetch(const struct index *index, uint32_t worker, const struct key *key,
+                    uint32_t guess)
+{
+    const uint32_t likely[] = {0, guess - 1, guess};
+    for (size_t i = 0; i < COUNT(likely); i++)
+        if (likely[i] < key->count)
+            prefetch(index, key->blocks[likely[i]].hash, worker);
 }
 
 struct index_match index_match(const struct index *index, uint32_t worker, const struct key *key,

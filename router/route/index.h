@@ -53,6 +53,10 @@ struct index_match {
 struct index_match index_match(const struct index *index, uint32_t worker, const struct key *key,
                                uint32_t guess);
 
+/* Starts to load what index_match() will read first. */
+void index_prefetch(const struct index *index, uint32_t worker, const struct key *key,
+                    uint32_t guess);
+
 /* For fleets too large to ask one by one: some of the workers with the longest matches, in no order
  * and perhaps repeated. Returns how many. */
 size_t index_holders(const struct index *index, const struct key *key, uint32_t *workers,

@@ -104,11 +104,13 @@ void route_remote_sent(struct route *route, uint32_t worker, const struct key_bl
 /* The caller owns it and zeroes it; it and its key stay in place from submit to finish. */
 struct route_request {
     struct route_group *group;
-    const struct key *key;     /* an empty one is routed by load */
-    bool streams;              /* its first token will be seen */
-    bool prefills;             /* false for a call that only counts tokens: never held or indexed */
-    uint64_t tenant;           /* tenants take turns when requests are held */
-    int priority;              /* lower goes first */
+    const struct key *key; /* an empty one is routed by load */
+    bool streams;          /* its first token will be seen */
+    bool prefills;         /* false for a call that only counts tokens: never held or indexed */
+    uint64_t tenant;       /* tenants take turns when requests are held */
+    int priority;          /* lower goes first */
+    bool pinned;           /* only `only_worker` can serve it, and it is never held */
+    uint32_t only_worker;
     int64_t output_tokens_max; /* or ROUTE_UNKNOWN */
 
     /* Set once it is sent. */

@@ -13,6 +13,8 @@ enum {
     /* A round ends once this many stay queued, so its cost does not grow with the queue. */
     WAITERS_MAX = 8,
     USUAL_WORK_REQUESTS = 128,
+    /* For each worker: longer than a burst, so that only lasting overload counts in full. */
+    STRAIN_REQUESTS = 96,
 };
 
 /* ---- Order ---- */
@@ -31,11 +33,10 @@ enum {
 
 /* Ranks the request by cost less AGEING times its wait. The part that all share is left out, so a
  * rank holds as time passes. Returns whether it has become later than it was. */
-static bool rank(const struct route *route, struct route_request *request,
-                 const struct choice *choice, int64_t now_us)
+static bool rank(const struct route *route, struct route_request *request, int64_t now_us)
 {
     struct ticket *ticket = &request->ticket;
-    double own_us = cost_us(&route->cost, choice->prefill);
+    double own_us = ticket->held_work * route->cost.us[COST_TOKEN];
     double first_token_us = (double)(now_us - ticket->arrived_us) + own_us;
     int lateness =
         (int)MIN(first_token_us / (PROMPT_CHUNKS * cost_chunk_us(&route->cost)), LATENESS_MAX);
@@ -45,8 +46,14 @@ static bool rank(const struct route *route, struct route_request *request,
     double step_us = cost_us(&route->cost, prefill_between(0, PRIORITY_STEP_TOKENS));
     ticket->rank = request->priority * step_us + own_us * (1 + ticket->lateness) +
                    AGEING * (double)ticket->arrived_us;
-    queue_set_work(&request->group->queue, request, cost_work(&route->cost, choice->prefill));
     return later;
+}
+
+static void reprice(const struct route *route, struct route_request *request,
+                    const struct choice *choice, int64_t now_us)
+{
+    queue_set_work(&request->group->queue, request, cost_work(&route->cost, choice->prefill));
+    rank(route, request, now_us);
 }
 
 /* ---- Parking ---- */
@@ -127,6 +134,19 @@ static bool consider(struct route *route, struct route_request *request,
     return true;
 }
 
+/* Takes out the first in order. One that has become late is put back first, further down. */
+static struct route_request *take_first(const struct route *route, struct queue *queue,
+                                        int64_t now_us)
+{
+    for (;;) {
+        struct route_request *request = queue_first(queue);
+        queue_take(queue, request);
+        if (!rank(route, request, now_us))
+            return request;
+        queue_put(queue, request);
+    }
+}
+
 static void run_round(struct route *route, struct route_group *group, int64_t now_us)
 {
     struct route_request *waiters[WAITERS_MAX];
@@ -135,12 +155,10 @@ static void run_round(struct route *route, struct route_group *group, int64_t no
         struct openings openings = choice_openings(route, group, now_us);
         if (!openings.count && group->serving_count)
             break;
-        struct route_request *request = queue_first(&group->queue);
-        queue_take(&group->queue, request);
+        struct route_request *request = take_first(route, &group->queue, now_us);
         struct choice choice = choose(route, request, &openings, now_us);
-        if (rank(route, request, &choice, now_us))
-            queue_put(&group->queue, request);
-        else if (consider(route, request, &choice, now_us))
+        reprice(route, request, &choice, now_us);
+        if (consider(route, request, &choice, now_us))
             waiters[count++] = request;
     }
     while (count)
@@ -148,11 +166,12 @@ static void run_round(struct route *route, struct route_group *group, int64_t no
     route->rounds++; /* which ends the reservations */
 }
 
-static int64_t next_wake_us(const struct route *route, int64_t now_us)
+static int64_t next_opening_us(const struct route *route, int64_t now_us)
 {
-    int64_t next_us = route->wake_us;
+    int64_t next_us = INT64_MAX;
     for (uint32_t i = 0; i < route->worker_limit; i++)
-        next_us = MIN(next_us, route->opens_at_us[i] > now_us ? route->opens_at_us[i] : INT64_MAX);
+        if (route->opens_at_us[i] < next_us && route->opens_at_us[i] > now_us)
+            next_us = route->opens_at_us[i];
     return next_us;
 }
 
@@ -161,11 +180,11 @@ struct route_request *route_next(struct route *route, int64_t now_us)
     if (list_empty(&route->released) && route->held_count &&
         (route->changed || route->wake_us <= now_us)) {
         unpark_for_open_workers(route, now_us);
-        route->wake_us = INT64_MAX;
+        if (route->wake_us <= now_us)
+            route->wake_us = next_opening_us(route, now_us);
         LIST_EACH (link, &route->groups)
             run_round(route, CONTAINER_OF(link, struct route_group, link), now_us);
         route->changed = false;
-        route->wake_us = next_wake_us(route, now_us);
     }
     if (list_empty(&route->released))
         return NULL;
@@ -213,14 +232,18 @@ static enum route_decision hold(struct route *route, struct route_request *reque
     struct queue *queue = &request->group->queue;
     if (queue_join(queue, request))
         return ROUTE_FULL;
-    request->ticket.state = TICKET_QUEUED;
-    rank(route, request, choice, now_us);
-    queue_put(queue, request);
     route->held_count++;
-    route->changed = true;
-    /* With none ahead of it, a round would only repeat the choice. */
-    if (queue->queued > 1)
-        run_round(route, request->group, now_us);
+    reprice(route, request, choice, now_us);
+    if (choice->beats_idle && route->opens_at_us[choice->worker] > now_us) {
+        park(route, request, choice->worker);
+    } else {
+        request->ticket.state = TICKET_QUEUED;
+        queue_put(queue, request);
+        route->changed = true;
+        /* With none ahead of it, a round would only repeat the choice. */
+        if (queue->queued > 1)
+            run_round(route, request->group, now_us);
+    }
 
     if (request->ticket.state == TICKET_SENT) {
         list_remove(&request->ticket.link);
@@ -230,6 +253,14 @@ static enum route_decision hold(struct route *route, struct route_request *reque
         return ROUTE_HELD;
     schedule_withdraw(route, request);
     return ROUTE_FULL;
+}
+
+static void note_arrival(struct route_group *group, double work)
+{
+    group->usual_work += (1 + work - group->usual_work) / USUAL_WORK_REQUESTS;
+    /* The other routers are taken to hold as much for their traffic as this one does. */
+    double share = MAX(group->routers, 1) / group->serving_count;
+    group->strain += (group->queue.work * share - group->strain) * MIN(share / STRAIN_REQUESTS, 1);
 }
 
 enum route_decision route_submit(struct route *route, struct route_request *request, int64_t now_us)
@@ -245,11 +276,10 @@ enum route_decision route_submit(struct route *route, struct route_request *requ
     if (choice.worker == ROUTE_NO_WORKER)
         return ROUTE_UNSERVED;
     if (request->prefills)
-        request->group->usual_work +=
-            (1 + cost_work(&route->cost, choice.prefill) - request->group->usual_work) /
-            USUAL_WORK_REQUESTS;
+        note_arrival(request->group, cost_work(&route->cost, choice.prefill));
     enum route_decision decision = ROUTE_SENT;
-    if (!choice.may_leave || (request->prefills && request->group->queue.queued))
+    if (!choice.may_leave ||
+        (request->prefills && !request->pinned && request->group->queue.queued))
         decision = hold(route, request, &choice, now_us);
     else
         request_send(route, request, &choice, now_us);

@@ -24,6 +24,7 @@ struct route_group {
     bool retired;
     struct queue queue;
     struct hot hot;
+    double strain;            /* the work held for each worker, as arrivals have lately found it */
     double usual_work;        /* a running mean over the requests that arrive */
     double new_conversations; /* its own and the others' on `serving`, as of the last count */
     double routers;           /* that total over its own part */
@@ -40,8 +41,8 @@ struct route {
     struct list groups;
     struct list released;
     size_t held_count;
-    bool changed; /* since held requests were last looked at */
-    int64_t wake_us;
+    bool changed;    /* since held requests were last looked at */
+    int64_t wake_us; /* no worker opens before this */
     uint64_t choices, rounds;
     /* The workers that requests have been parked on. */
     uint32_t awaited[ROUTE_WORKERS_MAX], awaited_count;
@@ -49,6 +50,7 @@ struct route {
     /* Since when each is open, or when it will be; kept apart so that a large fleet is quick to
      * scan. */
     int64_t opens_at_us[ROUTE_WORKERS_MAX];
+    uint64_t entered_in_choice[ROUTE_WORKERS_MAX];
     struct worker workers[ROUTE_WORKERS_MAX];
 };
 
@@ -88,6 +90,7 @@ struct choice {
     struct prefill prefill;
     bool is_new;       /* it matches nothing but a hot prefix */
     bool has_affinity; /* the worker has the longest match, and that is more than a hot prefix */
+    bool beats_idle;   /* and waiting for it costs less than starting afresh on an idle one */
     bool may_leave;
     int64_t turn_at_us; /* when it has let other routers go first for long enough */
 };

@@ -1,7 +1,10 @@
 #include "router/route/worker.h"
 
+#include <math.h>
+
 enum {
     OWN_SAMPLES_MIN = 8,
+    EVIDENCE_SAMPLES = 32,
     /* Reports have stopped if this many first tokens came without one. */
     SILENT_ANSWERS = 64,
     /* A worker that has lost its traffic for being slow is tried again after this many rounds. */
@@ -64,7 +67,17 @@ static double remote_backlog_us(const struct worker *worker, int64_t now_us)
     return (double)MAX(worker->remote.backlog_us - (now_us - worker->remote_at_us), 0);
 }
 
-double worker_backlog_us(struct worker *worker, int64_t now_us)
+double worker_backlog_work(struct worker *worker, int64_t now_us)
+{
+    const struct cost *cost = worker->cost;
+    backlog_advance(&worker->backlog, cost, now_us);
+    /* Where prefill is a small part of the time, routers' estimates of a token's cost are far
+     * apart, and another's microseconds must not be divided by one that is near zero. */
+    return backlog_us(&worker->backlog, cost, now_us) / cost->us[COST_TOKEN] +
+           remote_backlog_us(worker, now_us) / MAX(cost->us[COST_TOKEN], worker->gross_token_us);
+}
+
+static double worker_backlog_us(struct worker *worker, int64_t now_us)
 {
     backlog_advance(&worker->backlog, worker->cost, now_us);
     return backlog_us(&worker->backlog, worker->cost, now_us) + remote_backlog_us(worker, now_us);
@@ -185,25 +198,42 @@ void worker_release(struct worker *worker, struct route_request *request, int64_
         gate_idle(&worker->gate, reports_queue(worker));
 }
 
+/* Weighs the first samples equally, and later the recent ones. */
+static void average(double *mean, double value, uint64_t samples)
+{
+    *mean += (value - *mean) / (double)MIN(samples, EVIDENCE_SAMPLES);
+}
+
+/* Only the part of a difference that neither chance nor SLOWNESS_MIN explains counts. */
+static double proven_slowness(const struct worker *worker)
+{
+    double mean = worker->log_ratio, variance = MAX(worker->log_ratio_squared - mean * mean, 0);
+    double doubt = 3 * sqrt(variance / (double)MIN(worker->own_cost.samples, EVIDENCE_SAMPLES));
+    return exp(copysign(MAX(fabs(mean) - doubt - log(SLOWNESS_MIN), 0), mean));
+}
+
 void worker_learn(struct worker *worker, struct cost *fleet_cost, const struct cost_sample *sample)
 {
     worker->cold_answers -= worker->cold_answers > 0;
     cost_learn(fleet_cost, sample);
     cost_learn(&worker->own_cost, sample);
     worker->sampled_at = fleet_cost->samples;
-    if (worker->own_cost.samples < OWN_SAMPLES_MIN)
+
+    /* Prefills that end in one step are timed as next to nothing, which the floor hides. */
+    double elapsed_us = MAX(sample->elapsed_us, 0), floor_us = 1 + cost_chunk_us(fleet_cost) / 8;
+    double log_ratio =
+        log((elapsed_us + floor_us) / (cost_predict_us(fleet_cost, sample) + floor_us));
+    uint64_t samples = worker->own_cost.samples;
+    average(&worker->log_ratio, log_ratio, samples);
+    average(&worker->log_ratio_squared, log_ratio * log_ratio, samples);
+    average(&worker->gross_token_us,
+            elapsed_us / (COST_CHUNK_TOKENS + cost_work(fleet_cost, sample->prefill)), samples);
+    if (samples < OWN_SAMPLES_MIN)
         return;
     worker->cost = &worker->own_cost;
-
-    /* Compared with the delay included, so that a worker whose time is all delay is not judged by
-     * the noise in its other terms. */
-    struct prefill typical = prefill_between(0, 2 * COST_CHUNK_TOKENS);
-    double ratio = (worker->cost->us[COST_DELAY] + cost_us(worker->cost, typical)) /
-                   (fleet_cost->us[COST_DELAY] + cost_us(fleet_cost, typical));
-    bool prefill_bound = cost_us(worker->cost, typical) > worker->cost->us[COST_DELAY];
-    worker->slowness = !prefill_bound ? 1
-                       : ratio > 1    ? MAX(ratio / SLOWNESS_MIN, 1)
-                                      : MIN(ratio * SLOWNESS_MIN, 1);
+    /* A worker that is merely far away serves no fewer requests for it. */
+    bool prefill_bound = 2 * cost_chunk_us(worker->cost) > worker->cost->us[COST_DELAY];
+    worker->slowness = prefill_bound ? proven_slowness(worker) : 1;
 }
 
 double worker_slowness(const struct worker *worker, const struct cost *fleet_cost, size_t workers)

@@ -7,7 +7,7 @@
 struct worker {
     bool up;
     bool listed; /* in the route's `awaited` */
-    uint64_t seen_in_choice, reserved_in_round;
+    uint64_t reserved_in_round;
     struct list parked;
     double parked_work;
 
@@ -32,7 +32,9 @@ struct worker {
     bool added;
     uint32_t incarnation; /* changes when its cache is lost */
     uint64_t identity;
-    double tokens_per_weight; /* of the model that it was last sent */
+    double tokens_per_weight;            /* of the model that it was last sent */
+    double gross_token_us;               /* all of its samples' time, over their work */
+    double log_ratio, log_ratio_squared; /* means, of its times over the fleet's */
     struct cost own_cost;
 };
 
@@ -44,8 +46,8 @@ void worker_start_cold(struct worker *worker, bool among_warm, bool others_queue
 /* Whether a request in flight has these first blocks, so that they take no more memory. */
 bool worker_is_using(const struct worker *worker, const struct key *key, uint32_t blocks);
 
-/* Prefill time ahead of a request sent now, from every router. */
-double worker_backlog_us(struct worker *worker, int64_t now_us);
+/* The prefill work ahead of a request sent now, from every router. */
+double worker_backlog_work(struct worker *worker, int64_t now_us);
 
 /* From when it takes another prefill, if nothing else happens: INT64_MIN if it does already, and
  * INT64_MAX if only news from it can tell. */

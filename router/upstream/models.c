@@ -36,10 +36,10 @@ static char *listing_of(const struct jvalue *listed, struct str name)
     return text;
 }
 
-static void model_free(struct fleet *fleet, struct model *model)
+static void model_free(struct model *model)
 {
     if (model->group)
-        (void)fleet;
+        route_group_free(model->group);
     list_remove(&model->link);
     free(model->listing);
     free(model);
@@ -54,7 +54,7 @@ static struct model *model_new(struct fleet *fleet, const struct jvalue *listed,
     list_append(&fleet->models, &model->link);
     if (!(model->listing = listing_of(listed, name)) ||
         !(model->group = route_group_new(fleet->route))) {
-        model_free(fleet, model);
+        model_free(model);
         return NULL;
     }
     return model;
@@ -101,7 +101,7 @@ bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct
         if (!among(models, count, model))
             route_group_set(fleet->route, model->group, worker->number, false);
         if (!--model->workers)
-            model_free(fleet, model);
+            model_free(model);
     }
     free(worker->models);
     worker->models = models;

@@ -279,6 +279,49 @@ UNIT_TEST(a_much_slower_worker_gets_less)
     rig_free(rig);
 }
 
+UNIT_TEST(noisy_timings_never_move_a_conversation)
+{
+    enum { CONVERSATIONS = 60 };
+    for (uint64_t seed = 0; seed < 6; seed++) {
+        struct rig *rig = rig_new(1 + seed % 3, 4, ROUTE_CACHE_AWARE, HELD_MAX);
+        rig->streams = seed % 2;
+        uint64_t random = seed;
+        for (size_t i = 0; i < 6 * CONVERSATIONS; i++) {
+            const struct call *last = i < CONVERSATIONS ? NULL : &rig->calls[i - CONVERSATIONS];
+            struct key key = last ? key_copy(&last->key) : key_of(1, 500);
+            add_turn(&key, 10 * i, last ? 20 : 120);
+            for (uint32_t engine = 0; engine < rig->workers; engine++)
+                rig->engines[engine] = (struct stand_in){
+                    1, (int64_t)random_below(&random, random_below(&random, 10) ? 5000 : 300000),
+                    25000, .reports = true};
+            struct call *call = rig_submit(rig, random_below(&random, rig->routers), &key);
+            key_free(&key);
+            if (i % 6 == 5)
+                rig_drain(rig);
+            CHECK(!last || call->state == CALL_HELD || call->engine == last->engine,
+                  "seed %ju: call %zu moved", seed, i);
+            rig_run(rig, 20 * MILLISECOND_US);
+        }
+        rig_free(rig);
+    }
+}
+
+UNIT_TEST(a_pinned_request_goes_to_its_worker_or_nowhere)
+{
+    struct rig *rig = rig_new(1, 2, ROUTE_CACHE_AWARE, HELD_MAX);
+    struct key key = key_of(1, 5000);
+    uint32_t other = 1 - rig_serve(rig, 0, &key)->engine;
+    struct route_request request = {rig->groups[0], &key, .prefills = true, .pinned = true,
+                                    .only_worker = other};
+    assert_int_equal(route_submit(rig->routes[0], &request, rig->now_us), ROUTE_SENT);
+    assert_int_equal(request.worker, other);
+    route_finish(rig->routes[0], &request, &(struct route_result){.outcome = ROUTE_REFUSED},
+                 rig->now_us);
+    assert_int_equal(route_submit(rig->routes[0], &request, rig->now_us), ROUTE_UNSERVED);
+    key_free(&key);
+    rig_free(rig);
+}
+
 UNIT_TEST(the_plain_policies_ignore_the_cache)
 {
     struct key key = key_of(1, 5000);
@@ -311,6 +354,8 @@ int main(void)
         cmocka_unit_test(a_retry_avoids_the_worker_that_refused_and_credits_the_one_that_served),
         cmocka_unit_test(newcomers_take_their_share_and_no_more),
         cmocka_unit_test(a_much_slower_worker_gets_less),
+        cmocka_unit_test(noisy_timings_never_move_a_conversation),
+        cmocka_unit_test(a_pinned_request_goes_to_its_worker_or_nowhere),
         cmocka_unit_test(the_plain_policies_ignore_the_cache),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
