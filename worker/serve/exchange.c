@@ -235,10 +235,28 @@ static struct engine_request engine_request_for(const struct request *request, u
     return result;
 }
 
+/* Refuses if the engine's queue, with `unread` more, is full. */
+static int check_room(const struct exchanges *exchanges, size_t unread, struct refusal *refusal)
+{
+    struct engine_stats stats;
+    runner_stats(exchanges->runner, &stats);
+    size_t waiting = unread + stats.waiting;
+    if (waiting < exchanges->waiting_max)
+        return 0;
+    return refuse_as(refusal, 429, "queue_full",
+                     "the queue is full: %zu requests are waiting, and --max-waiting is %zu",
+                     waiting, exchanges->waiting_max);
+}
+
 static void generate(struct exchange *exchange)
 {
     struct exchanges *exchanges = exchange->owner;
     struct answer *answer = &exchange->answer;
+    /* Those read before it counted as one each until then, and may have many choices. */
+    if (check_room(exchanges, 0, &exchange->refusal)) {
+        fail(exchange, &exchange->refusal);
+        return;
+    }
     if (answer_init(answer, exchanges->served, &exchange->request, random_next(&exchanges->random),
                     clock_unix_us() / SECOND_US) ||
         !(exchange->tasks = calloc(answer->choice_count, sizeof *exchange->tasks))) {
@@ -298,13 +316,9 @@ static void read_queued(struct exchanges *exchanges)
 void exchanges_accept(struct exchanges *exchanges, struct http_call *call, enum api api,
                       struct str headers)
 {
-    struct engine_stats stats;
-    runner_stats(exchanges->runner, &stats);
-    size_t waiting = exchanges->unread + stats.waiting;
-    if (waiting >= exchanges->waiting_max) {
-        http_reply_error(call, 429, headers, "queue_full",
-                         "the queue is full: %zu requests are waiting, and --max-waiting is %zu",
-                         waiting, exchanges->waiting_max);
+    struct refusal full;
+    if (check_room(exchanges, exchanges->unread, &full)) {
+        http_reply_error(call, full.status, headers, full.code, "%s", full.error.message);
         return;
     }
     struct exchange *exchange = calloc(1, sizeof *exchange);

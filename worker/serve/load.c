@@ -104,11 +104,25 @@ static int load_text(struct loaded *loaded, const char *folder, struct error *er
     return 0;
 }
 
+/* Some models have a padding token with no embedding, which no answer needs. */
+static int check_vocabulary(const struct tokenizer *tokenizer, uint32_t vocab_size,
+                            struct error *error)
+{
+    for (int32_t id = (int32_t)vocab_size; id < (int32_t)tokenizer_size(tokenizer); id++)
+        if (!tokenizer_is_special(tokenizer, id) || id == tokenizer_eos(tokenizer))
+            return error_set(error,
+                             "tokenizer.json has %" PRIu32 " tokens, but vocab_size in config.json "
+                             "is %" PRIu32 ": they belong to different models",
+                             tokenizer_size(tokenizer), vocab_size);
+    return 0;
+}
+
 static int load_weights(struct loaded *loaded, const char *folder, struct error *error)
 {
-    if (model_load(&loaded->model, folder, error))
-        return -1;
     const struct model_config *config = &loaded->model.config;
+    if (model_load(&loaded->model, folder, error) ||
+        check_vocabulary(loaded->tokenizer, config->vocab_size, error))
+        return -1;
     memcpy(loaded->eos_tokens, config->eos, sizeof config->eos);
     loaded->eos_count = config->eos_count;
     /* A chat model's config.json often names only its base model's end of text. */

@@ -2,6 +2,8 @@
 
 import json
 import random
+import select
+import shutil
 import signal
 import subprocess
 import time
@@ -10,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.programs import answers, program, wait_until
+from tests.support.texts import write_tokenizer
 from tests.support.worker import DEVICE, Worker
 from tests.worker.serve import wire
 
@@ -42,6 +45,29 @@ def test_a_full_queue_refuses_and_clients_that_leave_free_everything():
             client.close()
         wait_for_load(worker, 0)
         assert worker.metric("kv_usage_ratio") == 0
+
+
+def test_a_burst_of_many_choices_cannot_overrun_the_queue():
+    """Each counts as one until its body has been read."""
+    with Worker(max_running=1, max_waiting=8) as worker:
+        clients = [wire.connect(worker) for _ in range(8)]
+        for client in clients:
+            client.request("GET", "/health")
+            client.getresponse().read()
+        worker.popen.send_signal(signal.SIGSTOP)
+        for client in clients:
+            client.request("POST", "/v1/completions", json.dumps({**ENDLESS, "n": 100}))
+        worker.popen.send_signal(signal.SIGCONT)
+
+        def answered():
+            sockets = select.select([client.sock for client in clients], [], [], 0)[0]
+            return [client for client in clients if client.sock in sockets]
+
+        wait_until(lambda: len(answered()) == 7, "seven refusals")
+        assert [client.getresponse().status for client in answered()] == [429] * 7
+        wait_for_load(worker, 1, 99)
+        for client in clients:
+            client.close()
 
 
 def test_a_slow_reader_gets_all_its_text_in_fewer_events():
@@ -108,10 +134,30 @@ def test_a_crowd_that_comes_and_goes(model, variant):
         assert worker.metric("kv_usage_ratio") == 0 < worker.metric("host_used_tokens")
 
 
+def test_files_saved_on_windows_give_the_same_answer(worker, model, tmp_path):
+    shutil.copytree(model, tmp_path, dirs_exist_ok=True)
+    for file in [*tmp_path.glob("*.json"), *tmp_path.glob("*.jinja")]:
+        text = file.read_text()
+        if file.suffix == ".json":
+            text = json.dumps(json.loads(text), indent=1)
+        file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    body = {"messages": [{"role": "user", "content": "Hello"}], "temperature": 0, "max_tokens": 1}
+    with Worker(tmp_path, kv_cache_tokens=256) as saved:
+        assert (
+            saved.post("/tokenize", body)[1]["tokens"]
+            == worker.post("/tokenize", body)[1]["tokens"]
+        )
+        first, second = (w.post("/v1/chat/completions", body)[1] for w in (saved, worker))
+    assert first["choices"] == second["choices"]
+
+
 def test_a_start_that_cannot_work_says_why(worker, model, tmp_path):
+    mismatched = shutil.copytree(model, tmp_path / "mismatched")
+    write_tokenizer(mismatched, "qwen2", 600)
     for flags, words in [
         ([], "--model"),
         ([f"--model={tmp_path}"], "tokenizer.json"),
+        ([f"--model={mismatched}"], "600 tokens, but vocab_size in config.json is 512"),
         ([f"--model={model}", "--context-tokens=2000"], "only 1024"),
         ([f"--model={model}", "--host-cache-mib=2000000000"], "--host-cache-mib"),
         (["--device=timing", "--timing-speed=0"], "above 0"),
