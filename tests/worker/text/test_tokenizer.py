@@ -25,9 +25,13 @@ OLD_CHARACTERS = [
 ]
 
 
+# Emoji are symbols, and a code point that a library does not know yet is split as one.
+EMOJI = [chr(code) for code in range(0x1F000, 0x1FB00)]
+
+
 def varied_texts(fragments=FRAGMENTS, count=400):
     rng = random.Random(7)
-    texts = ["", " ", *SAMPLES, "".join(SAMPLES)]
+    texts = ["", " ", *SAMPLES, "".join(SAMPLES), "a".join(EMOJI), "! ".join(EMOJI)]
     for _ in range(count):
         texts.append("".join(rng.choices(fragments, k=rng.randint(1, 24))))
         start = rng.randrange(len(OLD_CHARACTERS) // rng.choice([1, 8]))
