@@ -48,11 +48,16 @@ static int64_t oldest_done_us(const struct backlog *backlog, const struct cost *
     return backlog->started_us + (int64_t)cost_us(cost, oldest_of(backlog)->prefill);
 }
 
+int64_t backlog_shrinks_at_us(const struct backlog *backlog, const struct cost *cost)
+{
+    bool runs_down = cost->samples && backlog->count && !oldest_of(backlog)->streams;
+    return runs_down ? oldest_done_us(backlog, cost) : INT64_MAX;
+}
+
 void backlog_advance(struct backlog *backlog, const struct cost *cost, int64_t now_us)
 {
-    while (cost->samples && backlog->count && !oldest_of(backlog)->streams &&
-           oldest_done_us(backlog, cost) <= now_us)
-        backlog_remove(backlog, oldest_of(backlog), cost, oldest_done_us(backlog, cost));
+    for (int64_t at_us; (at_us = backlog_shrinks_at_us(backlog, cost)) <= now_us;)
+        backlog_remove(backlog, oldest_of(backlog), cost, at_us);
 }
 
 /* When the step that holds the oldest must have ended: it takes a chunk, of however many prompts.

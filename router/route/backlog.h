@@ -36,6 +36,10 @@ const struct backlog_item *backlog_oldest(const struct backlog *backlog);
  * one chunk, since the rest have not begun. */
 double backlog_us(const struct backlog *backlog, const struct cost *cost, int64_t now_us);
 
-/* When that may fall to `level_us` with no news from the worker; INT64_MAX if it cannot. */
+/* When the oldest will leave by itself; INT64_MAX if it will not. */
+int64_t backlog_shrinks_at_us(const struct backlog *backlog, const struct cost *cost);
+
+/* When the time still needed may fall to `level_us` with no news from the worker; INT64_MAX if it
+ * cannot. */
 int64_t backlog_falls_at_us(const struct backlog *backlog, const struct cost *cost,
                             double level_us);

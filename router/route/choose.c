@@ -326,10 +326,10 @@ static struct choice choose_by_cache(struct contest *contest, const struct openi
         is_new(contest) ? place_new(contest, near, count) : lowest_score(near, count);
     struct choice choice = chosen->choice;
     choice.is_new = is_new(contest);
-    choice.has_affinity = !choice.is_new && choice.matched_blocks == contest->known_blocks;
+
     struct prefill afresh =
         prefill_between(tokens_through(contest, contest->hot.blocks), choice.prompt_tokens);
-    choice.beats_idle = choice.has_affinity &&
+    choice.beats_idle = !choice.is_new && choice.matched_blocks == contest->known_blocks &&
                         chosen->score < OWN_COST_WEIGHT * cost_work(&contest->route->cost, afresh);
     choice.known_blocks = contest->known_blocks;
     return choice;

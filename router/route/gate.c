@@ -17,7 +17,7 @@ void gate_report(struct gate *gate, int64_t waiting, uint32_t unanswered, bool o
         allowance_used || (overdue && unanswered >= gate->allowance) ? gate->doubts + 1 : 0;
     /* One report may have been written before the requests arrived. */
     if (gate->doubts > 1)
-        gate->allowance = MAX(PROBE_PREFILLS, 2 * unanswered);
+        gate->allowance = MAX(PROBE_PREFILLS, (gate->doubts > 2 ? 4 : 2) * unanswered);
 }
 
 void gate_first_token(struct gate *gate, double late_us, double backlog_us)

@@ -5,7 +5,7 @@
  * open. While any worker is open, a round goes through the held requests in order, and each
  *
  *   - leaves for its best worker, if that one is open and has the memory; or
- *   - is parked until that worker opens, if it is waiting for its cache there; or
+ *   - is parked until that worker opens, and books its cost there, so that others route around; or
  *   - stays queued, and keeps those behind it from taking the memory that it waits for. */
 #include "router/route/state.h"
 
@@ -127,7 +127,7 @@ static bool consider(struct route *route, struct route_request *request,
         route->workers[choice->worker].reserved_in_round = route->rounds;
         if (choice->turn_at_us > now_us)
             route->wake_us = MIN(route->wake_us, choice->turn_at_us);
-    } else if (choice->has_affinity) {
+    } else {
         park(route, request, choice->worker);
         return false;
     }

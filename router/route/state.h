@@ -88,9 +88,8 @@ struct choice {
     double pinned_tokens; /* the KV memory that it adds: a hot prefix is likely in use already */
     double hoped_tokens;  /* cached, if the index has given up on some too early */
     struct prefill prefill;
-    bool is_new;       /* it matches nothing but a hot prefix */
-    bool has_affinity; /* the worker has the longest match, and that is more than a hot prefix */
-    bool beats_idle;   /* and waiting for it costs less than starting afresh on an idle one */
+    bool is_new;     /* it matches nothing but a hot prefix */
+    bool beats_idle; /* its cache there is worth more than any worker being idle */
     bool may_leave;
     int64_t turn_at_us; /* when it has let other routers go first for long enough */
 };

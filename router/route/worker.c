@@ -83,12 +83,13 @@ static double worker_backlog_us(struct worker *worker, int64_t now_us)
     return backlog_us(&worker->backlog, worker->cost, now_us) + remote_backlog_us(worker, now_us);
 }
 
-/* When the oldest prefill's silence stops looking like computing. */
+/* When the oldest prefill's silence stops looking like computing. If it does not stream, nothing
+ * will ever show whether it was, so that is at once. */
 static int64_t overdue_at_us(const struct worker *worker)
 {
     const struct backlog_item *oldest = backlog_oldest(&worker->backlog);
     if (!oldest || !oldest->streams)
-        return INT64_MAX;
+        return oldest ? INT64_MIN : INT64_MAX;
     const struct cost *cost = worker->cost;
     double expected_us =
         cost->us[COST_DELAY] + cost_us(cost, oldest->prefill) + cost_chunk_us(cost);
@@ -101,9 +102,11 @@ int64_t worker_opens_at_us(const struct worker *worker)
         return INT64_MIN;
     double level_us = cost_chunk_us(worker->cost);
     int64_t at_us = backlog_falls_at_us(&worker->backlog, worker->cost, level_us);
-    /* With no queue to confirm it, a hold ends when the model has plainly failed. */
+    /* With no queue to confirm it, a hold ends when nothing speaks for it any more. */
     if (worker->report.waiting < 0)
         at_us = MIN(at_us, overdue_at_us(worker));
+    if (worker->backlog.count == worker->gate.allowance)
+        at_us = MIN(at_us, backlog_shrinks_at_us(&worker->backlog, worker->cost));
     if ((double)worker->remote.backlog_us > level_us)
         at_us = MAX(at_us, worker->remote_at_us + worker->remote.backlog_us - (int64_t)level_us);
     return at_us;

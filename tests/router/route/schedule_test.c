@@ -71,7 +71,7 @@ UNIT_TEST(held_requests_keep_the_worker_busy)
 UNIT_TEST(holding_never_idles_workers_that_do_not_queue)
 {
     static const double learnt_token_us[] = {4, 20, 2000};
-    static const uint32_t prompt_tokens[] = {20, 8000};
+    static const uint32_t prompt_tokens[] = {20, 4000};
     for (unsigned i = 0; i < 16 * COUNT(learnt_token_us); i++) {
         bool reports = i & 1;
         struct rig *rig = queueing_rig(i & 2 ? 4 : 1, learnt_token_us[i / 16], reports, HELD_MAX);
@@ -90,9 +90,11 @@ UNIT_TEST(holding_never_idles_workers_that_do_not_queue)
 
 UNIT_TEST(a_busy_worker_that_stops_queueing_is_opened)
 {
-    for (int reports = 0; reports < 2; reports++) {
+    for (int i = 0; i < 4; i++) {
+        bool reports = i & 1;
         struct rig *rig = queueing_rig(1, 20, reports, HELD_MAX);
         saturate(rig, 160 * MILLISECOND_US);
+        rig->streams = i & 2;
         rig->engines[0] = (struct stand_in){.delay_us = 5 * SECOND_US, .reports = reports};
         for (int call = 0; call < 200; call++)
             rig_submit_cold(rig, 4000);
@@ -100,6 +102,18 @@ UNIT_TEST(a_busy_worker_that_stops_queueing_is_opened)
         assert_int_equal(route_held(rig->routes[0]), 0);
         rig_free(rig);
     }
+}
+
+UNIT_TEST(a_worker_that_queues_does_not_idle_one_that_does_not)
+{
+    struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+    rig->engines[1] = (struct stand_in){.delay_us = SECOND_US, .reports = true};
+    rig_join(rig, 0, rig->workers++);
+    for (int call = 0; call < 200; call++)
+        rig_submit_cold(rig, 4000);
+    rig_run(rig, 4 * SECOND_US);
+    assert_int_equal(route_held(rig->routes[0]), 0);
+    rig_free(rig);
 }
 
 UNIT_TEST(a_dear_request_is_not_starved_by_cheap_ones)
@@ -299,6 +313,7 @@ int main(void)
         cmocka_unit_test(held_requests_keep_the_worker_busy),
         cmocka_unit_test(holding_never_idles_workers_that_do_not_queue),
         cmocka_unit_test(a_busy_worker_that_stops_queueing_is_opened),
+        cmocka_unit_test(a_worker_that_queues_does_not_idle_one_that_does_not),
         cmocka_unit_test(a_dear_request_is_not_starved_by_cheap_ones),
         cmocka_unit_test(the_queue_is_bounded_and_empties_when_the_last_worker_goes),
         cmocka_unit_test(a_flooding_tenant_neither_starves_nor_shuts_out_another),
