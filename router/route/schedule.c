@@ -12,6 +12,9 @@
 enum {
     /* A round ends once this many stay queued, so its cost does not grow with the queue. */
     WAITERS_MAX = 8,
+    /* The first few that another worker could serve stay queued, free to take the next that opens.
+     */
+    FREE_WAITERS_MAX = 2,
     USUAL_WORK_REQUESTS = 128,
     /* For each worker: longer than a burst, so that only lasting overload counts in full. */
     STRAIN_REQUESTS = 96,
@@ -117,7 +120,7 @@ static void release(struct route *route, struct route_request *request, const st
 
 /* Returns whether the request, which is out of the heap, must be put back. */
 static bool consider(struct route *route, struct route_request *request,
-                     const struct choice *choice, int64_t now_us)
+                     const struct choice *choice, size_t waiters, int64_t now_us)
 {
     if (choice->may_leave || choice->worker == ROUTE_NO_WORKER) {
         release(route, request, choice, now_us);
@@ -127,7 +130,7 @@ static bool consider(struct route *route, struct route_request *request,
         route->workers[choice->worker].reserved_in_round = route->rounds;
         if (choice->turn_at_us > now_us)
             route->wake_us = MIN(route->wake_us, choice->turn_at_us);
-    } else {
+    } else if (choice->beats_idle || waiters >= FREE_WAITERS_MAX) {
         park(route, request, choice->worker);
         return false;
     }
@@ -158,7 +161,7 @@ static void run_round(struct route *route, struct route_group *group, int64_t no
         struct route_request *request = take_first(route, &group->queue, now_us);
         struct choice choice = choose(route, request, &openings, now_us);
         reprice(route, request, &choice, now_us);
-        if (consider(route, request, &choice, now_us))
+        if (consider(route, request, &choice, count, now_us))
             waiters[count++] = request;
     }
     while (count)
