@@ -7,8 +7,8 @@
 #include "common/random.h"
 #include "router/route/cost.h"
 
-/* Dynamo's queue is opt-in and has no default; this did best of those tried. */
-#define DYNAMO_QUEUE_TOKENS (getenv("DQ") ? atof(getenv("DQ")) : 2048)
+/* Dynamo's queue is opt-in and has no default; this did better than 0 or 8,192. */
+#define DYNAMO_QUEUE_TOKENS 2048
 
 struct standing {
     double requests;       /* in flight */

@@ -20,6 +20,8 @@ enum {
 #define KV_CAPACITY_GUESS_TOKENS 400e3
 /* Smaller differences in speed are taken for noise. */
 #define SLOWNESS_MIN 1.5
+/* Steps full of decodes are slow, so a first token is often twice as late as modelled. */
+#define OVERDUE_FACTOR 3.5
 
 void worker_init(struct worker *worker, uint64_t identity, const struct cost *fleet_cost)
 {
@@ -93,7 +95,7 @@ static int64_t overdue_at_us(const struct worker *worker)
     const struct cost *cost = worker->cost;
     double expected_us =
         cost->us[COST_DELAY] + cost_us(cost, oldest->prefill) + cost_chunk_us(cost);
-    return worker->backlog.started_us + (int64_t)(2 * expected_us);
+    return worker->backlog.started_us + (int64_t)(OVERDUE_FACTOR * expected_us);
 }
 
 int64_t worker_opens_at_us(const struct worker *worker)
