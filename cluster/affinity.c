@@ -7,9 +7,6 @@
 #include "common/clock.h"
 #include "common/log.h"
 
-/* A table keeps its newest 2,048 prompts, for half an hour at most. */
-#define TABLE_LAST_DROPPED_RANK "-2049"
-#define TABLE_AGE_MAX_MS (INT64_C(30) * 60 * 1000)
 #define COMPLAINT_INTERVAL_US (60 * SECOND_US)
 /* A silent connection is given up after 2 s, and clocks differ a little. */
 enum { UNHEARD_MARGIN_MS = 5000 };
@@ -18,9 +15,23 @@ struct word {
     char text[48];
 };
 
-static struct str table_name(struct word *word, uint64_t worker)
+/* Each worker has one table of each kind, which keeps its newest records up to an age. */
+static const struct table {
+    const char *name;
+    int64_t records_max, age_max_ms;
+} tables[] = {
+    {"affinity", 2048, INT64_C(30) * 60 * 1000},
+    {"responses", 65536, INT64_C(24) * 60 * 60 * 1000},
+};
+
+static const struct table *table_of(const struct holding *holding)
 {
-    snprintf(word->text, sizeof word->text, "warmpath:affinity:%016" PRIx64, worker);
+    return &tables[holding->response != 0];
+}
+
+static struct str table_name(struct word *word, const struct table *table, uint64_t worker)
+{
+    snprintf(word->text, sizeof word->text, "warmpath:%s:%016" PRIx64, table->name, worker);
     return str_from(word->text);
 }
 
@@ -54,11 +65,12 @@ static void complain(struct affinity *affinity, const char *problem)
     log_warn("Redis: %s", problem);
 }
 
-void affinity_drop_table(struct affinity *affinity, uint64_t worker)
+void affinity_drop_tables(struct affinity *affinity, uint64_t worker)
 {
-    struct word table;
+    struct word prompts, responses;
     redis_command(&affinity->commands, NULL, 0,
-                  REDIS_WORDS(STR("DEL"), table_name(&table, worker)));
+                  REDIS_WORDS(STR("DEL"), table_name(&prompts, &tables[0], worker),
+                              table_name(&responses, &tables[1], worker)));
 }
 
 static void on_written(struct redis *redis, const redisReply *reply, uint64_t worker)
@@ -67,7 +79,7 @@ static void on_written(struct redis *redis, const redisReply *reply, uint64_t wo
         return;
     complain(of_commands(redis), reply->str);
     if (str_starts(str_from(reply->str), "WRONGTYPE"))
-        affinity_drop_table(of_commands(redis), worker);
+        affinity_drop_tables(of_commands(redis), worker);
 }
 
 static void on_table(struct redis *redis, const redisReply *reply, uint64_t worker)
@@ -76,69 +88,72 @@ static void on_table(struct redis *redis, const redisReply *reply, uint64_t work
     on_written(redis, reply, worker);
     for (size_t i = 0; reply->type == REDIS_REPLY_ARRAY && i < reply->elements; i++) {
         const redisReply *record = reply->element[i];
-        if (!records_read_prompt(&affinity->reader, (struct str){record->str, record->len}))
+        if (!records_read_holding(&affinity->reader, (struct str){record->str, record->len}))
             complain(affinity, "passing over a record that is broken or of another version");
     }
 }
 
-void affinity_load_table(struct affinity *affinity, uint64_t worker)
+void affinity_load_tables(struct affinity *affinity, uint64_t worker)
 {
-    struct word table, oldest;
-    int64_t since_ms = MAX(affinity->heard_until_ms, unix_ms() - TABLE_AGE_MAX_MS);
-    redis_command(&affinity->commands, on_table, worker,
-                  REDIS_WORDS(STR("ZRANGEBYSCORE"), table_name(&table, worker),
-                              number(&oldest, since_ms), STR("+inf")));
+    for (const struct table *table = tables; table < tables + COUNT(tables); table++) {
+        struct word name, oldest;
+        number(&oldest, MAX(affinity->heard_until_ms, unix_ms() - table->age_max_ms));
+        redis_command(&affinity->commands, on_table, worker,
+                      REDIS_WORDS(STR("ZRANGEBYSCORE"), table_name(&name, table, worker),
+                                  str_from(oldest.text), STR("+inf")));
+    }
 }
 
-static void trim_table(struct affinity *affinity, uint64_t worker, int64_t now_ms)
+static void trim_table(struct redis *redis, const struct table *table, struct str name,
+                       int64_t now_ms)
 {
-    struct redis *redis = &affinity->commands;
-    struct word name, time;
-    struct str table = table_name(&name, worker);
-    redis_command(
-        redis, NULL, 0,
-        REDIS_WORDS(STR("ZREMRANGEBYRANK"), table, STR("0"), STR(TABLE_LAST_DROPPED_RANK)));
-    number(&time, now_ms - TABLE_AGE_MAX_MS);
+    struct word rank, oldest, lifetime;
+    number(&rank, -1 - table->records_max);
+    number(&oldest, now_ms - table->age_max_ms);
+    number(&lifetime, table->age_max_ms);
     redis_command(redis, NULL, 0,
-                  REDIS_WORDS(STR("ZREMRANGEBYSCORE"), table, STR("-inf"), str_from(time.text)));
+                  REDIS_WORDS(STR("ZREMRANGEBYRANK"), name, STR("0"), str_from(rank.text)));
     redis_command(redis, NULL, 0,
-                  REDIS_WORDS(STR("PEXPIRE"), table, number(&time, TABLE_AGE_MAX_MS)));
+                  REDIS_WORDS(STR("ZREMRANGEBYSCORE"), name, STR("-inf"), str_from(oldest.text)));
+    redis_command(redis, NULL, 0, REDIS_WORDS(STR("PEXPIRE"), name, str_from(lifetime.text)));
 }
 
 /* By worker, then in the order sent, which is that of their blocks in memory. */
-static int compare_prompts(const void *a, const void *b)
+static int compare_holdings(const void *a, const void *b)
 {
-    const struct sent_prompt *left = a, *right = b;
+    const struct holding *left = a, *right = b;
     if (left->worker != right->worker)
         return left->worker < right->worker ? -1 : 1;
     return (left->blocks > right->blocks) - (left->blocks < right->blocks);
 }
 
-void affinity_publish(struct affinity *affinity, struct sent_prompt *prompts, size_t prompt_count,
+void affinity_publish(struct affinity *affinity, struct holding *holdings, size_t holding_count,
                       const struct shared_load *loads, size_t load_count)
 {
     struct redis *redis = &affinity->commands;
     struct buf *update = &affinity->update, *record = &affinity->record;
-    struct word table, score;
+    struct word word, score;
     int64_t now_ms = unix_ms();
     number(&score, now_ms);
     buf_clear(update);
     records_pack_update(update, affinity->reader.own_router, loads, load_count);
 
-    if (prompt_count)
-        qsort(prompts, prompt_count, sizeof *prompts, compare_prompts);
-    for (size_t i = 0; i < prompt_count; i++) {
-        uint64_t worker = prompts[i].worker;
+    if (holding_count)
+        qsort(holdings, holding_count, sizeof *holdings, compare_holdings);
+    for (size_t i = 0; i < holding_count; i++) {
+        uint64_t worker = holdings[i].worker;
         buf_clear(record);
-        records_pack_prompt(record, &prompts[i]);
+        records_pack_holding(record, &holdings[i]);
         if (record->failed)
             break;
         records_add_to_update(update, buf_str(record));
+        const struct table *table = table_of(&holdings[i]);
+        struct str name = table_name(&word, table, worker);
         redis_command(redis, on_written, worker,
-                      REDIS_WORDS(STR("ZADD"), table_name(&table, worker), str_from(score.text),
-                                  buf_str(record)));
-        if (i + 1 == prompt_count || prompts[i + 1].worker != worker)
-            trim_table(affinity, worker, now_ms);
+                      REDIS_WORDS(STR("ZADD"), name, str_from(score.text), buf_str(record)));
+        if (i + 1 == holding_count || holdings[i + 1].worker != worker ||
+            table_of(&holdings[i + 1]) != table)
+            trim_table(redis, table, name, now_ms);
     }
     if (!update->failed)
         redis_command(redis, on_written, 0,

@@ -1,6 +1,7 @@
 /* What routers keep and say in Redis. All of it may be lost at any time.
  *
- *   warmpath:affinity:WORKER    a sorted set of the latest prompts sent there, scored by time
+ *   warmpath:affinity:WORKER    a sorted set of the latest holdings sent there, scored by time
+ *   warmpath:responses:WORKER   the same of the responses that it stores
  *   warmpath:updates:DATABASE   a channel of each router's news (channels span databases)
  *
  * One loop's thread makes all calls. */
@@ -32,10 +33,10 @@ int affinity_start(struct affinity *affinity, uv_loop_t *loop, const char *url,
 void affinity_stop(struct affinity *affinity);
 void affinity_free(struct affinity *affinity);
 
-/* Replays the part of a worker's table that this router has not heard, oldest first. */
-void affinity_load_table(struct affinity *affinity, uint64_t worker);
-void affinity_drop_table(struct affinity *affinity, uint64_t worker);
+/* Replays the part of a worker's tables that this router has not heard, oldest first. */
+void affinity_load_tables(struct affinity *affinity, uint64_t worker);
+void affinity_drop_tables(struct affinity *affinity, uint64_t worker);
 
-/* Publishes one update, and adds its prompts to their tables. May reorder `prompts`. */
-void affinity_publish(struct affinity *affinity, struct sent_prompt *prompts, size_t prompt_count,
+/* Publishes one update, and adds its holdings to their tables. May reorder `holdings`. */
+void affinity_publish(struct affinity *affinity, struct holding *holdings, size_t holding_count,
                       const struct shared_load *loads, size_t load_count);

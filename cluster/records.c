@@ -15,21 +15,23 @@ static void pack(struct buf *out, const ProtobufCMessage *message)
         out->len += protobuf_c_message_pack(message, (uint8_t *)room);
 }
 
-void records_pack_prompt(struct buf *out, const struct sent_prompt *prompt)
+void records_pack_holding(struct buf *out, const struct holding *holding)
 {
     Warmpath__Affinity record = WARMPATH__AFFINITY__INIT;
     record.version = RECORDS_VERSION;
-    record.worker = prompt->worker;
-    record.n_hashes = record.n_weights = prompt->count;
-    record.hashes = malloc(prompt->count * (sizeof *record.hashes + sizeof *record.weights));
+    record.worker = holding->worker;
+    record.response = holding->response;
+    record.tenant = holding->tenant;
+    record.n_hashes = record.n_weights = holding->count;
+    record.hashes = malloc((holding->count + 1) * (sizeof *record.hashes + sizeof *record.weights));
     if (!record.hashes) {
         out->failed = true;
         return;
     }
-    record.weights = (uint32_t *)(record.hashes + prompt->count);
-    for (size_t i = 0; i < prompt->count; i++) {
-        record.hashes[i] = prompt->blocks[i].hash;
-        record.weights[i] = prompt->blocks[i].end - (i ? prompt->blocks[i - 1].end : 0);
+    record.weights = (uint32_t *)(record.hashes + holding->count);
+    for (size_t i = 0; i < holding->count; i++) {
+        record.hashes[i] = holding->blocks[i].hash;
+        record.weights[i] = holding->blocks[i].end - (i ? holding->blocks[i - 1].end : 0);
     }
     pack(out, &record.base);
     free(record.hashes);
@@ -56,21 +58,21 @@ void records_pack_update(struct buf *out, uint64_t router, const struct shared_l
     }
 }
 
-void records_add_to_update(struct buf *out, struct str packed_prompt)
+void records_add_to_update(struct buf *out, struct str packed_holding)
 {
     Warmpath__RouterUpdate part = WARMPATH__ROUTER_UPDATE__INIT;
     part.n_sent = 1;
-    part.sent = &(ProtobufCBinaryData){packed_prompt.len, (uint8_t *)packed_prompt.data};
+    part.sent = &(ProtobufCBinaryData){packed_holding.len, (uint8_t *)packed_holding.data};
     pack(out, &part.base);
 }
 
-static bool deliver_prompt(struct records_reader *reader, const Warmpath__Affinity *record)
+static bool deliver_holding(struct records_reader *reader, const Warmpath__Affinity *record)
 {
     size_t count = record->n_hashes, valid = 0;
-    if (record->version != RECORDS_VERSION || !count || count != record->n_weights ||
-        count > RECORDS_BLOCKS_MAX)
+    if (record->version != RECORDS_VERSION || !count == !record->response ||
+        count != record->n_weights || count > RECORDS_BLOCKS_MAX)
         return false;
-    struct key_block *blocks = malloc(count * sizeof *blocks);
+    struct key_block *blocks = malloc((count + 1) * sizeof *blocks);
     for (uint64_t end = 0; blocks && valid < count; valid++) {
         end += record->weights[valid];
         if (!record->weights[valid] || end > UINT32_MAX)
@@ -78,18 +80,19 @@ static bool deliver_prompt(struct records_reader *reader, const Warmpath__Affini
         blocks[valid] = (struct key_block){.hash = record->hashes[valid], .end = (uint32_t)end};
     }
     if (valid == count)
-        reader->on_prompt(reader, &(struct sent_prompt){record->worker, blocks, count});
+        reader->on_holding(reader, &(struct holding){record->worker, blocks, count,
+                                                     record->response, record->tenant});
     free(blocks);
     return valid == count;
 }
 
-bool records_read_prompt(struct records_reader *reader, struct str bytes)
+bool records_read_holding(struct records_reader *reader, struct str bytes)
 {
     Warmpath__Affinity *record =
         warmpath__affinity__unpack(NULL, bytes.len, (const uint8_t *)bytes.data);
     if (!record)
         return false;
-    bool valid = deliver_prompt(reader, record);
+    bool valid = deliver_holding(reader, record);
     warmpath__affinity__free_unpacked(record, NULL);
     return valid;
 }
@@ -123,7 +126,7 @@ bool records_read_update(struct records_reader *reader, struct str bytes)
     bool valid = update->version == RECORDS_VERSION;
     if (valid && update->router != reader->own_router) {
         for (size_t i = 0; i < update->n_sent; i++)
-            valid &= records_read_prompt(
+            valid &= records_read_holding(
                 reader, (struct str){(const char *)update->sent[i].data, update->sent[i].len});
         deliver_loads(reader, update);
     }

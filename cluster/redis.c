@@ -16,7 +16,6 @@ struct awaited {
 int redis_server_parse(struct redis_server *server, const char *url, const char *password_path,
                        struct error *error)
 {
-    *server = (struct redis_server){0};
     if (url_parse(&server->url, url, "redis", "6379", error))
         return -1;
     char *end = server->url.path;
@@ -160,7 +159,7 @@ static void on_closed(struct wire *wire)
     if (!redis->stopped)
         redis->events->on_down(redis, wire->status == UV_EACCES && *redis->refusal.message
                                           ? redis->refusal.message
-                                          : uv_strerror(wire->status));
+                                          : wire->problem);
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -175,6 +174,8 @@ static void on_tick(uv_timer_t *timer)
         redis_flush(redis);
     } else if ((redis->reader = redisReaderCreate())) {
         wire_init(&redis->wire, timer->loop, &events);
+        if (redis->server->url.secure)
+            wire_secure(&redis->wire, redis->server->tls, redis->server->url.host);
         wire_set_deadline(&redis->wire, SILENCE_US);
         wire_connect(&redis->wire, redis->server->url.host, redis->server->url.port);
     }

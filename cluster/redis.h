@@ -13,6 +13,7 @@ struct redis_server {
     struct url url;
     struct buf password;
     long database;
+    struct tls_context *tls; /* borrowed; set it if the URL is secure */
 };
 
 /* The password in `password_path`, if that is given, wins over the URL's. */

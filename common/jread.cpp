@@ -58,9 +58,13 @@ error_code read_members(jreader &reader, od::value &value, int depth, size_t &co
     for (auto member : object) {
         std::string_view key;
         od::value child;
+        od::raw_json_string spelt;
+        size_t position = reader.values.size();
+        SIMDJSON_TRY(member.key().get(spelt));
         SIMDJSON_TRY(member.unescaped_key().get(key));
         SIMDJSON_TRY(member.value().get(child));
         SIMDJSON_TRY(read_value(reader, child, {key.data(), key.size()}, depth + 1));
+        reader.values[position].source = spelt.raw() - 1;
         count++;
     }
     return simdjson::SUCCESS;

@@ -28,8 +28,9 @@ struct jvalue {
         double number;
         size_t count; /* of an array's or object's children */
     };
-    struct str key;  /* of an object's member */
-    struct str text; /* a string, unescaped; a number, as spelt */
+    struct str key;     /* of an object's member */
+    const char *source; /* where a member begins in the document: at its key's quote */
+    struct str text;    /* a string, unescaped; a number, as spelt */
 };
 
 /* One thread at a time. Each parse ends the life of the values before it. */

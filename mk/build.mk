@@ -16,7 +16,7 @@ override CXX := clang++
 endif
 
 PACKAGES := libuv hiredis libxxhash libprotobuf-c simdjson jansson yaml-0.1 libcurl libpcre2-8 \
-	libutf8proc openblas libcrypto
+	libutf8proc openblas libcrypto libssl
 package_flags = $(shell pkg-config --silence-errors $(1) $(PACKAGES))
 
 # Debian 12 ships llhttp as sources only.

@@ -1,5 +1,7 @@
 #include "proto/api.h"
 
+#include <ctype.h>
+
 #include "common/jwrite.h"
 
 static const struct {
@@ -20,14 +22,31 @@ static const struct {
                             .anthropic = true},
     [API_RESPONSES_COUNT] = {.name = "input_tokens", .path = "/v1/responses/input_tokens"},
     [API_TOKENIZE] = {.name = "tokenize", .path = "/tokenize"},
+    [API_STORED_RESPONSE] = {.name = "stored_response", .path = "/v1/responses/"},
 };
 
 enum api api_from_path(struct str path)
 {
-    for (enum api api = API_CHAT; api < API_COUNT; api++)
+    for (enum api api = API_CHAT; api < API_STORED_RESPONSE; api++)
         if (str_is(path, apis[api].path))
             return api;
-    return str_is(path, "/v1/tokenize") ? API_TOKENIZE : API_NONE;
+    if (str_is(path, "/v1/tokenize"))
+        return API_TOKENIZE;
+    return api_response_id(path).len ? API_STORED_RESPONSE : API_NONE;
+}
+
+struct str api_response_id(struct str path)
+{
+    const char *prefix = apis[API_STORED_RESPONSE].path;
+    struct str none = {0};
+    if (!str_starts(path, prefix))
+        return none;
+    struct str action = str_skip(path, strlen(prefix)), id = str_cut(&action, '/');
+    /* No dot or escape, by which a path could lead to an engine's controls. */
+    for (size_t i = 0; i < id.len; i++)
+        if (!isalnum((unsigned char)id.data[i]) && id.data[i] != '_' && id.data[i] != '-')
+            return none;
+    return !action.len || str_is(action, "cancel") || str_is(action, "input_items") ? id : none;
 }
 
 const char *api_name(enum api api)

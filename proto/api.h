@@ -13,10 +13,14 @@ enum api {
     API_MESSAGES_COUNT,  /* /v1/messages/count_tokens */
     API_RESPONSES_COUNT, /* /v1/responses/input_tokens */
     API_TOKENIZE,        /* /tokenize, /v1/tokenize */
+    API_STORED_RESPONSE, /* /v1/responses/ID, and its /cancel and /input_items */
     API_COUNT,
 };
 
 enum api api_from_path(struct str path);
+
+/* The id in a path of API_STORED_RESPONSE; empty for any other path. */
+struct str api_response_id(struct str path);
 
 /* A metric label, such as "chat". */
 const char *api_name(enum api api);

@@ -124,6 +124,7 @@ static void on_closed(struct wire *wire)
     if (link->fetch) {
         struct http_fetch *fetch = detach(link);
         int status = wire->status;
+        fetch->problem = wire->problem;
         bool was_stale = link->reused && !link->answered && status != UV_ETIMEDOUT;
         if (was_stale)
             status = start_on_new_link(fetch, link->pool);
@@ -156,7 +157,7 @@ static void send_request(struct http_link *link, struct http_fetch *fetch)
     buf_put(out, str_from(url->authority));
     buf_put(out, STR("\r\n"));
     buf_put(out, fetch->headers);
-    if (!str_is(fetch->method, "GET")) {
+    if (fetch->body.len || str_is(fetch->method, "POST")) {
         buf_put(out, STR("content-length: "));
         buf_put_decimal(out, fetch->body.len);
         buf_put(out, STR("\r\n"));
@@ -172,6 +173,7 @@ static int start_on_new_link(struct http_fetch *fetch, struct http_pool *pool)
                                               .on_deadline = on_deadline,
                                               .on_closed = on_closed};
     struct http_link *link = calloc(1, sizeof *link);
+    fetch->problem = uv_strerror(UV_ENOMEM);
     if (!link)
         return UV_ENOMEM;
     link->pool = pool;
@@ -179,6 +181,8 @@ static int start_on_new_link(struct http_fetch *fetch, struct http_pool *pool)
     list_init(&link->idle);
     http_parser_init(&link->parser, HTTP_RESPONSE);
     wire_init(&link->wire, pool->loop, &events);
+    if (pool->url->secure)
+        wire_secure(&link->wire, pool->tls, pool->url->host);
     send_request(link, fetch);
     wire_set_deadline(&link->wire, pool->connect_timeout_us);
     wire_connect(&link->wire, pool->url->host, pool->url->port);

@@ -8,11 +8,13 @@
 
 #include "common/list.h"
 #include "proto/http.h"
+#include "proto/tls.h"
 #include "proto/url.h"
 
 struct http_pool {
     uv_loop_t *loop;
-    const struct url *url; /* borrowed */
+    const struct url *url;   /* borrowed */
+    struct tls_context *tls; /* borrowed; set it if the URL is secure */
     int64_t connect_timeout_us;
     struct list idle;
     atomic_size_t links; /* its open connections: any thread may free the pool at 0 */
@@ -42,8 +44,9 @@ struct http_fetch {
     struct str method, target, headers, body;
     int64_t silence_max_us; /* how long the server may say nothing; may be changed in an event */
 
-    bool reached;  /* out: a connection was made */
-    bool unframed; /* out: the reply ends by closing, so its end may really be a crash */
+    bool reached;        /* out: a connection was made */
+    bool unframed;       /* out: the reply ends by closing, so its end may really be a crash */
+    const char *problem; /* out: a failure in words, as a static string */
     struct http_link *link;
 };
 

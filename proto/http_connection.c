@@ -22,11 +22,10 @@ void http_call_drop_body(struct http_call *call)
     buf_free(&call->body);
 }
 
-/* Readies the connection for an error reply that will be its last. */
-static struct http_call *last_call(struct http_connection *connection)
+void http_call_set_alarm(struct http_call *call, int64_t after_us)
 {
-    connection->parser.keep_alive = false;
-    return &connection->call;
+    struct wire *wire = &CONTAINER_OF(call, struct http_connection, call)->wire;
+    wire_set_deadline(wire, after_us < 0 ? WIRE_NEVER : after_us);
 }
 
 /* Answers the client and returns false, unless a body of `bytes` is within the limits. */
@@ -35,7 +34,7 @@ static bool admit_body(struct http_connection *connection, size_t bytes)
     const struct http_server_config *config = &connection->server->config;
     struct http_budget *budget = config->budget;
     if (bytes > config->body_bytes_max) {
-        http_reply_error(last_call(connection), 413, STR(""), "request_too_large",
+        http_reply_error(&connection->call, 413, STR(""), "request_too_large",
                          "the body is over the limit of %zu bytes", config->body_bytes_max);
         return false;
     }
@@ -45,7 +44,7 @@ static bool admit_body(struct http_connection *connection, size_t bytes)
     connection->budgeted_bytes = bytes;
     if (atomic_fetch_add(&budget->body_bytes, added) + added <= budget->body_bytes_max)
         return true;
-    http_reply_error(last_call(connection), 503, RETRY_SOON, "overloaded",
+    http_reply_error(&connection->call, 503, RETRY_SOON, "overloaded",
                      "request bodies fill the buffer limit of %zu bytes", budget->body_bytes_max);
     return false;
 }
@@ -53,14 +52,16 @@ static bool admit_body(struct http_connection *connection, size_t bytes)
 static void begin_body(struct http_connection *connection)
 {
     const struct http_head *head = &connection->parser.head;
-    const struct http_budget *budget = connection->server->config.budget;
+    const struct http_server_config *config = &connection->server->config;
+    const struct http_budget *budget = config->budget;
     connection->state = CONNECTION_BODY;
     if (budget && budget->connections > budget->connections_max) {
-        http_reply_error(last_call(connection), 503, RETRY_SOON, "overloaded",
+        http_reply_error(&connection->call, 503, RETRY_SOON, "overloaded",
                          "the limit of %zu connections is reached", budget->connections_max);
         return;
     }
-    if (!admit_body(connection, (size_t)MAX(head->length, 0)))
+    if ((config->on_head && !config->on_head(&connection->call, config->context)) ||
+        !admit_body(connection, (size_t)MAX(head->length, 0)))
         return;
     if (head->length > 0)
         buf_reserve(&connection->call.body, (size_t)head->length);
@@ -89,7 +90,7 @@ static void begin_call(struct http_connection *connection)
     if (!admit_body(connection, connection->call.body.len))
         return;
     if (connection->call.body.failed) {
-        http_reply_error(last_call(connection), 503, RETRY_SOON, "overloaded", "out of memory");
+        http_reply_error(&connection->call, 503, RETRY_SOON, "overloaded", "out of memory");
         return;
     }
     connection->state = CONNECTION_SERVING;
@@ -118,7 +119,7 @@ static struct str read_calls(struct http_connection *connection, struct str inpu
             begin_call(connection);
             break;
         case HTTP_BAD:
-            http_reply_error(last_call(connection), parser->bad_status, STR(""), "bad_http",
+            http_reply_error(&connection->call, parser->bad_status, STR(""), "bad_http",
                              "bad HTTP request: %s", parser->bad_reason);
             return (struct str){0};
         case HTTP_MORE:
@@ -216,9 +217,12 @@ static void on_deadline(struct wire *wire)
     if (connection->state == CONNECTION_IDLE && connection->pipelined.len)
         on_data(wire, (struct str){0});
     else if (connection->state == CONNECTION_HEAD || connection->state == CONNECTION_BODY)
-        http_reply_error(last_call(connection), 408, STR(""), "request_timeout",
+        http_reply_error(&connection->call, 408, STR(""), "request_timeout",
                          "the request's %s came too slowly",
                          connection->state == CONNECTION_HEAD ? "head" : "body");
+    else if (connection->state == CONNECTION_SERVING && !connection->behind &&
+             connection->call.on_alarm)
+        connection->call.on_alarm(connection->call.owner);
     else if (connection->behind && wire->tcp.write_queue_size != connection->unsent_at_deadline)
         await_client(connection);
     else
@@ -236,7 +240,6 @@ static void on_closed(struct wire *wire)
         server->config.budget->connections--;
     http_parser_free(&connection->parser);
     buf_free(&connection->pipelined);
-    buf_free(&wire->out);
     list_remove(&connection->link);
     free(connection);
     http_server_collect(server);
@@ -258,6 +261,6 @@ void http_connection_accept(struct http_server *server)
         server->config.budget->connections++;
     http_parser_init(&connection->parser, HTTP_REQUEST);
     wire_init(&connection->wire, server->listener.loop, &events);
-    wire_accept(&connection->wire, (uv_stream_t *)&server->listener);
-    wire_set_deadline(&connection->wire, server->config.idle_timeout_us);
+    wire_accept(&connection->wire, (uv_stream_t *)&server->listener, server->config.tls);
+    wire_set_deadline(&connection->wire, server->config.stall_timeout_us);
 }

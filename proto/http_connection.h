@@ -12,7 +12,7 @@ struct http_server {
     uv_tcp_t listener;
     struct http_server_config config;
     struct list connections;
-    bool draining, listener_closed, released;
+    bool ends_keep_alive, draining, listener_closed, released;
 };
 
 enum connection_state {

@@ -24,6 +24,7 @@ static void on_body(struct http_fetch *fetch, struct str data, bool last)
     buf_put(&owner(fetch)->body, data);
     if (owner(fetch)->body.len > HTTP_GET_BYTES_MAX) {
         http_fetch_cancel(fetch);
+        fetch->problem = "the reply is over 8 MiB";
         on_end(fetch, UV_EMSGSIZE);
     }
 }

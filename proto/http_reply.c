@@ -20,8 +20,10 @@ static void put_head(struct http_call *call, int status, struct str type, struct
     bool bodiless = status == 204 || status == 304, unframed = length < 0 && !bodiless;
     connection->head_only = bodiless || str_is(call->head->method, "HEAD");
     connection->chunked = unframed && !old_client;
-    connection->keep_alive =
-        connection->parser.keep_alive && !connection->server->draining && !(unframed && old_client);
+    /* After a refusal that came before the call was read whole, the input cannot be trusted. */
+    connection->keep_alive = connection->parser.keep_alive &&
+                             connection->state == CONNECTION_SERVING &&
+                             !connection->server->ends_keep_alive && !(unframed && old_client);
 
     buf_put(out, STR("HTTP/1.1 "));
     buf_put_decimal(out, (uint64_t)status);

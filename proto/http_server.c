@@ -73,12 +73,17 @@ static void close_connections(struct http_server *server, bool busy_too)
 {
     if (!server->draining)
         uv_close((uv_handle_t *)&server->listener, on_listener_closed);
-    server->draining = true;
+    server->draining = server->ends_keep_alive = true;
     LIST_EACH (link, &server->connections) {
         struct http_connection *connection = CONTAINER_OF(link, struct http_connection, link);
         if (busy_too || connection->state == CONNECTION_IDLE)
             wire_close(&connection->wire, UV_ECANCELED);
     }
+}
+
+void http_server_end_keep_alive(struct http_server *server)
+{
+    server->ends_keep_alive = true;
 }
 
 void http_server_drain(struct http_server *server)

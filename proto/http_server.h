@@ -9,6 +9,7 @@
 #include <uv.h>
 
 #include "proto/http.h"
+#include "proto/tls.h"
 
 struct http_server;
 
@@ -20,6 +21,7 @@ struct http_call {
     void *owner;
     void (*on_gone)(void *owner);    /* the client left or stalled, or the server closed */
     void (*on_drained)(void *owner); /* optional: there is room again after a full flush */
+    void (*on_alarm)(void *owner);   /* see http_call_set_alarm() */
 };
 
 /* What all the servers of a program may hold between them. */
@@ -30,7 +32,10 @@ struct http_budget {
 
 struct http_server_config {
     void (*on_call)(struct http_call *call, void *context);
+    /* Optional: asked before a body is read. It returns false if it has refused the call. */
+    bool (*on_head)(struct http_call *call, void *context);
     void *context;
+    struct tls_context *tls; /* optional; borrowed */
     size_t body_bytes_max;
     struct http_budget *budget; /* optional */
     /* 0 takes the default. */
@@ -45,12 +50,18 @@ struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *
                                       bool joining, const struct http_server_config *config,
                                       struct error *error);
 
+/* Each reply from now on closes its connection, so that clients move elsewhere in good order. */
+void http_server_end_keep_alive(struct http_server *server);
+
 /* Stops listening, and closes each connection once it has no call. When the last has gone, the
  * server keeps its loop alive no longer. */
 void http_server_drain(struct http_server *server);
 
 /* Closes every connection now. The server frees itself as the loop runs on. */
 void http_server_close(struct http_server *server);
+
+/* Calls `on_alarm` after that long; a negative time unsets it. Only before the reply begins. */
+void http_call_set_alarm(struct http_call *call, int64_t after_us);
 
 /* Frees the body, and returns its bytes to the budget before the call ends. */
 void http_call_drop_body(struct http_call *call);

@@ -241,24 +241,25 @@ static size_t put_prompt(struct key_chain *chain, const struct jvalue *prompt)
     return others_weight;
 }
 
-static uint64_t scope_of(const struct jvalue *body)
+static uint64_t scope_of(const struct jvalue *body, const struct jvalue *salt)
 {
-    static const char *const names[] = {"model",    "cache_salt",           "reasoning_effort",
-                                        "thinking", "chat_template_kwargs", "reasoning"};
+    static const char *const names[] = {
+        "cache_salt", "model", "reasoning_effort", "thinking", "chat_template_kwargs", "reasoning"};
     uint64_t scope = 0;
     for (size_t i = 0; i < COUNT(names); i++) {
-        const struct jvalue *value = jvalue_get(body, names[i]);
+        const struct jvalue *value = i ? jvalue_get(body, names[i]) : salt;
         if (value && !(value->type == JVALUE_OBJECT && !value->count))
             scope = key_hash(&scope, sizeof scope, digest_of(value) + i);
     }
     return scope;
 }
 
-int key_build(struct key *key, enum api api, const struct jvalue *body)
+static int build(struct key *key, enum api api, const struct jvalue *body,
+                 const struct jvalue *salt)
 {
     struct key_chain chain;
     size_t others_weight = 0;
-    key_chain_begin(&chain, key, scope_of(body));
+    key_chain_begin(&chain, key, scope_of(body, salt));
     if (api == API_MESSAGES || api == API_MESSAGES_COUNT)
         put_conversation(&chain, body, "system", "messages");
     else if (api == API_RESPONSES || api == API_RESPONSES_COUNT)
@@ -269,6 +270,16 @@ int key_build(struct key *key, enum api api, const struct jvalue *body)
         others_weight =
             put_prompt(&chain, jvalue_get(body, api == API_EMBEDDINGS ? "input" : "prompt"));
     return key_chain_end(&chain, others_weight);
+}
+
+int key_build(struct key *key, enum api api, const struct jvalue *body)
+{
+    return build(key, api, body, jvalue_get(body, "cache_salt"));
+}
+
+int key_build_salted(struct key *key, enum api api, const struct jvalue *body, struct str salt)
+{
+    return build(key, api, body, &(struct jvalue){.type = JVALUE_STRING, .span = 1, .text = salt});
 }
 
 void key_free(struct key *key)

@@ -41,4 +41,6 @@ struct key {
 /* Replaces what `key` held. Takes any JSON, since validating is the engine's job. Returns 0, or -1
  * when out of memory. */
 int key_build(struct key *key, enum api api, const struct jvalue *body);
+/* The key that the body will have once `salt` has replaced its own cache_salt. */
+int key_build_salted(struct key *key, enum api api, const struct jvalue *body, struct str salt);
 void key_free(struct key *key);

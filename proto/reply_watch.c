@@ -1,6 +1,8 @@
 #include "proto/reply_watch.h"
 
-enum { KEPT_WINDOW_BYTES = 1024 };
+#include <stdio.h>
+
+enum { KEPT_WINDOW_BYTES = 1024, OPENING_BYTES_MAX = 1024 };
 
 void reply_watch_init(struct reply_watch *reply, bool streamed)
 {
@@ -127,8 +129,25 @@ static void read_window(struct reply_watch *reply, struct jreader *reader)
     buf_clear(&reply->window);
 }
 
+/* Engines write a response's own id before any other, and before anything of the client's. */
+static void scan_id(struct reply_watch *reply, struct str data)
+{
+    struct buf *opening = &reply->opening;
+    buf_append(opening, data.data, MIN(data.len, OPENING_BYTES_MAX - opening->len));
+    const char *name = strstr(buf_cstr(opening), "\"id\"");
+    char quote;
+    if (!name || sscanf(name, "\"id\" : \"%95[^\"]%c", reply->id, &quote) != 2 || quote != '"')
+        reply->id[0] = '\0';
+    if (reply->id[0] || opening->len == OPENING_BYTES_MAX) {
+        reply->wants_id = false;
+        buf_free(opening);
+    }
+}
+
 void reply_watch_feed(struct reply_watch *reply, struct jreader *reader, struct str data)
 {
+    if (reply->wants_id)
+        scan_id(reply, data);
     for (const char *end;
          reply->streamed && data.len && (end = memchr(data.data, '\n', data.len));) {
         struct str line = {data.data, (size_t)(end - data.data)};
@@ -150,6 +169,7 @@ void reply_watch_end(struct reply_watch *reply, struct jreader *reader)
     else if (reply->window.len)
         read_window(reply, reader);
     buf_free(&reply->window);
+    buf_free(&reply->opening);
 }
 
 bool reply_watch_between_events(const struct reply_watch *reply)

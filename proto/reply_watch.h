@@ -6,6 +6,7 @@
 
 /* Usage comes at the end of an event or a body, so only that much of a long one is kept. */
 enum { REPLY_WINDOW_BYTES = 16 * 1024 };
+enum { REPLY_ID_BYTES = 96 };
 
 /* Each is -1 until the engine reports it. */
 struct reply_usage {
@@ -18,8 +19,11 @@ struct reply_watch {
     bool first_token; /* output has begun; a role, a ping or `message_start` is not output */
     bool finished;    /* the stream's closing event has come */
     struct reply_usage usage;
+    char id[REPLY_ID_BYTES]; /* the response's, once it has been seen, if `wants_id` is set */
+    bool wants_id;
 
-    struct buf window; /* the end of the unfinished line, or of the body */
+    struct buf window;  /* the end of the unfinished line, or of the body */
+    struct buf opening; /* the reply's first bytes, until they have shown the id */
     bool clipped, in_event;
     int64_t uncached_tokens, written_tokens; /* Anthropic's other two parts of the prompt */
 };

@@ -21,7 +21,7 @@ static int take_parts(struct url *url, CURLU *parsed, const char *default_port)
     url->user = part_of(parsed, CURLUPART_USER, CURLU_URLDECODE, "");
     url->password = part_of(parsed, CURLUPART_PASSWORD, CURLU_URLDECODE, "");
     url->host = part_of(parsed, CURLUPART_HOST, 0, "");
-    url->port = part_of(parsed, CURLUPART_PORT, 0, default_port);
+    url->port = part_of(parsed, CURLUPART_PORT, CURLU_DEFAULT_PORT, default_port);
     url->path = part_of(parsed, CURLUPART_PATH, 0, "");
     if (!url->scheme || !url->user || !url->password || !url->host || !url->port || !url->path)
         return -1;
@@ -38,6 +38,15 @@ static int take_parts(struct url *url, CURLU *parsed, const char *default_port)
     for (len = strlen(url->path); len && url->path[len - 1] == '/';)
         url->path[--len] = '\0';
     return 0;
+}
+
+static bool read_scheme(struct url *url, const char *scheme)
+{
+    if (!str_starts(str_from(url->scheme), scheme))
+        return false;
+    const char *suffix = url->scheme + strlen(scheme);
+    url->secure = !strcmp(suffix, "s");
+    return url->secure || !*suffix;
 }
 
 int url_parse(struct url *url, const char *text, const char *scheme, const char *default_port,
@@ -57,8 +66,9 @@ int url_parse(struct url *url, const char *text, const char *scheme, const char 
         result = error_set(error, "not a URL: %s", curl_url_strerror(code));
     else if (take_parts(url, parsed, default_port))
         result = error_set(error, "out of memory");
-    else if (strcmp(url->scheme, scheme) != 0)
-        result = error_set(error, "the URL must start with %s://, not %s://", scheme, url->scheme);
+    else if (!read_scheme(url, scheme))
+        result = error_set(error, "the URL must start with %s:// or %ss://, not %s://", scheme,
+                           scheme, url->scheme);
     curl_url_cleanup(parsed);
     buf_free(&whole);
     if (result)

@@ -10,10 +10,11 @@ struct url {
     char *port;
     char *path;      /* without a trailing slash, so perhaps empty */
     char *authority; /* HOST:PORT, as in a Host header */
+    bool secure;     /* the scheme has an "s" added */
 };
 
-/* The scheme must be `scheme`, which a bare HOST:PORT also gets. A message never quotes the URL,
- * which may hold a password. */
+/* The scheme must be `scheme`, which a bare HOST:PORT also gets, or its secure form. A message
+ * never quotes the URL, which may hold a password. */
 int url_parse(struct url *url, const char *text, const char *scheme, const char *default_port,
               struct error *error);
 void url_free(struct url *url);

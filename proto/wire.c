@@ -2,7 +2,13 @@
 
 #include <stdlib.h>
 
-enum { READ_BYTES = 64 * 1024, KEPT_OUTPUT_BYTES = 2048, KEEPALIVE_SECONDS = 60 };
+enum {
+    READ_BYTES = 64 * 1024,
+    TLS_RECORD_BYTES = 16 * 1024,
+    TLS_SLICE_BYTES = 128 * 1024,
+    KEPT_OUTPUT_BYTES = 2048,
+    KEEPALIVE_SECONDS = 60
+};
 
 /* A connection being made: each of the name's addresses is tried in turn. */
 struct wire_dial {
@@ -20,6 +26,8 @@ static void release(struct wire *wire)
     free(wire->dial);
     buf_free(&wire->out);
     buf_free(&wire->sending);
+    buf_free(&wire->encrypted);
+    tls_free(wire->tls);
     wire->events->on_closed(wire);
 }
 
@@ -34,6 +42,8 @@ void wire_close(struct wire *wire, int status)
         return;
     wire->closing = true;
     wire->status = status;
+    wire->problem =
+        wire->tls && tls_problem(wire->tls) ? tls_problem(wire->tls) : uv_strerror(status);
     if (!uv_is_closing((uv_handle_t *)&wire->tcp))
         uv_close((uv_handle_t *)&wire->tcp, on_handle_closed);
     uv_close((uv_handle_t *)&wire->timer, on_handle_closed);
@@ -47,13 +57,53 @@ void wire_init(struct wire *wire, uv_loop_t *loop, const struct wire_events *eve
     wire->tcp.data = wire->timer.data = wire;
 }
 
+void wire_secure(struct wire *wire, struct tls_context *context, const char *host)
+{
+    if (!(wire->tls = tls_new(context, host, &wire->encrypted)))
+        wire_close(wire, UV_ENOMEM);
+}
+
+static void flush_and_tell(struct wire *wire)
+{
+    if (wire_flush(wire) && wire->events->on_drained)
+        wire->events->on_drained(wire);
+}
+
+static void become_connected(struct wire *wire)
+{
+    wire->connected = true;
+    if (!wire->dial)
+        return;
+    wire->events->on_connected(wire);
+    flush_and_tell(wire);
+}
+
+static bool send_now(struct wire *wire, struct buf *owned, struct str lent);
+
+static void decrypt(struct wire *wire, struct str input)
+{
+    char text[TLS_RECORD_BYTES];
+    for (ssize_t count = 1; count > 0 && !wire->closing;) {
+        count = tls_read(wire->tls, &input, text, sizeof text);
+        /* The handshake's next message, or an alert. */
+        if (wire->encrypted.len && !wire->writing)
+            send_now(wire, &wire->encrypted, (struct str){0});
+        if (count < 0)
+            wire_close(wire, (int)count);
+        else if (!wire->connected && tls_is_ready(wire->tls))
+            become_connected(wire);
+        if (count > 0)
+            wire->events->on_data(wire, (struct str){text, (size_t)count});
+    }
+}
+
 static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
 {
     /* A read is consumed before the next begins, so a thread's wires share one buffer. */
     static _Thread_local char shared[READ_BYTES];
     struct wire *wire = handle->data;
     (void)suggested;
-    if (wire->landing)
+    if (wire->landing && !wire->tls)
         *room = (uv_buf_t){wire->landing->data + wire->landing->len, wire->landing_bytes};
     else
         *room = (uv_buf_t){shared, sizeof shared};
@@ -64,13 +114,15 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *room)
     struct wire *wire = stream->data;
     if (count < 0)
         wire_close(wire, (int)count);
+    else if (wire->tls)
+        decrypt(wire, (struct str){room->base, (size_t)count});
     else if (count)
         wire->events->on_data(wire, (struct str){room->base, (size_t)count});
 }
 
 void wire_set_reading(struct wire *wire, bool reading)
 {
-    if (wire->closing || !wire->connected)
+    if (wire->closing || !wire->open)
         return;
     if (reading)
         uv_read_start((uv_stream_t *)&wire->tcp, on_allocate, on_read);
@@ -92,11 +144,10 @@ static void on_written(uv_write_t *write, int status)
     buf_free(&wire->sending);
     if (status)
         give_up_writing(wire);
-    if (wire_flush(wire) && wire->events->on_drained)
-        wire->events->on_drained(wire);
+    flush_and_tell(wire);
 }
 
-static void queue_rest(struct wire *wire, uv_buf_t parts[2], size_t written)
+static void queue_rest(struct wire *wire, struct buf *owned, uv_buf_t parts[2], size_t written)
 {
     for (size_t i = 0; i < 2; i++) {
         size_t skipped = MIN(written, parts[i].len);
@@ -104,41 +155,74 @@ static void queue_rest(struct wire *wire, uv_buf_t parts[2], size_t written)
             parts[i] = (uv_buf_t){parts[i].base + skipped, parts[i].len - skipped};
         written -= skipped;
     }
-    wire->sending = wire->out;
-    wire->out = (struct buf){0};
+    wire->sending = *owned;
+    *owned = (struct buf){0};
     wire->writing = true;
     int status = uv_write(&wire->write, (uv_stream_t *)&wire->tcp, parts, 2, on_written);
     if (status)
         wire_close(wire, status);
 }
 
+static void empty(struct buf *sent)
+{
+    if (sent->capacity > KEPT_OUTPUT_BYTES)
+        buf_free(sent);
+    buf_clear(sent);
+}
+
+/* Empties `owned`. False unless the kernel took everything. */
+static bool send_now(struct wire *wire, struct buf *owned, struct str lent)
+{
+    if (owned->failed) {
+        wire_close(wire, UV_ENOMEM);
+        return false;
+    }
+    uv_buf_t parts[] = {{owned->data, owned->len}, {(char *)lent.data, lent.len}};
+    size_t total = owned->len + lent.len;
+    int written = total ? uv_try_write((uv_stream_t *)&wire->tcp, parts, lent.len ? 2 : 1) : 0;
+    if (written == UV_EAGAIN || (written >= 0 && (size_t)written < total)) {
+        queue_rest(wire, owned, parts, (size_t)MAX(written, 0));
+        return false;
+    }
+    if (written < 0)
+        give_up_writing(wire);
+    empty(owned);
+    return written >= 0;
+}
+
+/* A slice of the loan at a time, so that a large body is not in memory twice. */
+static bool send_encrypted(struct wire *wire)
+{
+    if (!wire->connected) {
+        send_now(wire, &wire->encrypted, (struct str){0});
+        return false;
+    }
+    wire->encrypted.failed |= wire->out.failed;
+    tls_write(wire->tls, buf_str(&wire->out));
+    empty(&wire->out);
+    do {
+        struct str slice = {wire->lent.data, MIN(wire->lent.len, (size_t)TLS_SLICE_BYTES)};
+        wire->lent = str_skip(wire->lent, slice.len);
+        tls_write(wire->tls, slice);
+        if (!send_now(wire, &wire->encrypted, (struct str){0}))
+            return false;
+    } while (wire->lent.len);
+    return true;
+}
+
 bool wire_flush(struct wire *wire)
 {
-    if (wire->out.failed)
-        wire_close(wire, UV_ENOMEM);
     if (wire->closing || wire->write_failed) {
         buf_clear(&wire->out);
         return false;
     }
-    if (wire->writing || !wire->connected)
+    if (wire->writing || !wire->open)
         return false;
-
-    uv_buf_t parts[] = {{wire->out.data, wire->out.len}, {(char *)wire->lent.data, wire->lent.len}};
-    size_t total = parts[0].len + parts[1].len;
+    if (wire->tls)
+        return send_encrypted(wire);
+    struct str lent = wire->lent;
     wire->lent = (struct str){0};
-    int written = total ? uv_try_write((uv_stream_t *)&wire->tcp, parts, parts[1].len ? 2 : 1) : 0;
-    if (written < 0 && written != UV_EAGAIN) {
-        give_up_writing(wire);
-        return false;
-    }
-    if (written < 0 || (size_t)written < total) {
-        queue_rest(wire, parts, (size_t)MAX(written, 0));
-        return false;
-    }
-    if (wire->out.capacity > KEPT_OUTPUT_BYTES)
-        buf_free(&wire->out);
-    buf_clear(&wire->out);
-    return true;
+    return send_now(wire, &wire->out, lent);
 }
 
 bool wire_flush_lending(struct wire *wire, struct str data)
@@ -155,6 +239,10 @@ size_t wire_unsent_bytes(const struct wire *wire)
 void wire_shut_down(struct wire *wire)
 {
     uv_os_fd_t descriptor;
+    if (wire->tls) {
+        tls_say_goodbye(wire->tls);
+        wire_flush(wire);
+    }
     if (!uv_fileno((uv_handle_t *)&wire->tcp, &descriptor))
         shutdown(descriptor, SHUT_WR);
 }
@@ -191,18 +279,24 @@ void wire_set_deadline(struct wire *wire, int64_t after_us)
 
 static void begin(struct wire *wire)
 {
-    wire->connected = true;
+    wire->open = true;
     uv_tcp_nodelay(&wire->tcp, 1);
     uv_tcp_keepalive(&wire->tcp, 1, KEEPALIVE_SECONDS);
     wire_set_reading(wire, true);
+    if (wire->tls)
+        decrypt(wire, (struct str){0}); /* a client speaks first */
+    else
+        become_connected(wire);
 }
 
-void wire_accept(struct wire *wire, uv_stream_t *listener)
+void wire_accept(struct wire *wire, uv_stream_t *listener, struct tls_context *tls)
 {
     int status = uv_accept(listener, (uv_stream_t *)&wire->tcp);
     if (status)
         wire_close(wire, status);
-    else
+    else if (tls)
+        wire_secure(wire, tls, NULL);
+    if (!wire->closing)
         begin(wire);
 }
 
@@ -224,9 +318,6 @@ static void end_attempt(struct wire *wire, int status)
 {
     if (!status) {
         begin(wire);
-        wire->events->on_connected(wire);
-        if (wire_flush(wire) && wire->events->on_drained)
-            wire->events->on_drained(wire);
     } else if (wire->dial->next) {
         uv_close((uv_handle_t *)&wire->tcp, on_attempt_closed);
     } else {
@@ -263,7 +354,7 @@ static void on_resolved(uv_getaddrinfo_t *resolve, int status, struct addrinfo *
 
 void wire_connect(struct wire *wire, const char *host, const char *port)
 {
-    if (!(wire->dial = calloc(1, sizeof *wire->dial))) {
+    if (wire->closing || !(wire->dial = calloc(1, sizeof *wire->dial))) {
         wire_close(wire, UV_ENOMEM);
         return;
     }

@@ -1,4 +1,4 @@
-/* One TCP connection on a libuv loop, with buffered output and one deadline.
+/* One TCP connection on a libuv loop, perhaps with TLS, with buffered output and one deadline.
  *
  * The owner embeds it, and may free it from `on_closed` on. No function here calls an event back
  * from inside itself. */
@@ -6,7 +6,7 @@
 
 #include <uv.h>
 
-#include "common/buf.h"
+#include "proto/tls.h"
 
 struct wire;
 
@@ -21,29 +21,37 @@ struct wire_events {
 
 struct wire {
     struct buf out; /* append here, then flush */
-    /* If set, reads land straight in this buffer's spare room, `landing_bytes` at most. */
+    /* If set, reads without TLS land straight in this buffer's spare room, `landing_bytes` at most.
+     */
     struct buf *landing;
     size_t landing_bytes;
-    bool connected, closing;
-    int status; /* why it closed: UV_EOF or another libuv error */
+    bool connected; /* and the TLS handshake is done */
+    bool closing;
+    int status;          /* why it closed: UV_EOF or another libuv error */
+    const char *problem; /* the same in words, as a static string */
 
     const struct wire_events *events;
     uv_tcp_t tcp;
     uv_timer_t timer;
     uv_write_t write;
-    struct buf sending;
+    struct tls *tls;
+    struct buf encrypted, sending;
     struct str lent;
     struct wire_dial *dial;
     uint64_t deadline_ms, timer_due_ms;
     int pending_callbacks;
-    bool writing, write_failed;
+    bool open, writing, write_failed;
 };
 
 void wire_init(struct wire *wire, uv_loop_t *loop, const struct wire_events *events);
 
+/* Optional, before connecting. `host` is whom the certificate must be for. */
+void wire_secure(struct wire *wire, struct tls_context *context, const char *host);
+
 /* Failure shows as `on_closed`. Output may be flushed at once; it leaves when connected. */
 void wire_connect(struct wire *wire, const char *host, const char *port);
-void wire_accept(struct wire *wire, uv_stream_t *listener);
+/* `tls` is optional. */
+void wire_accept(struct wire *wire, uv_stream_t *listener, struct tls_context *tls);
 
 /* False when the kernel did not take it all: `on_drained` follows. */
 bool wire_flush(struct wire *wire);
@@ -52,6 +60,7 @@ bool wire_flush(struct wire *wire);
 bool wire_flush_lending(struct wire *wire, struct str data);
 size_t wire_unsent_bytes(const struct wire *wire);
 
+/* With TLS, the rest of the current read is still delivered after a stop. */
 void wire_set_reading(struct wire *wire, bool reading);
 
 /* Replaces the deadline; cheap enough to call for every read. */

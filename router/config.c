@@ -13,6 +13,8 @@ static const char examples[] =
     "  warmpath-router --worker http://10.0.0.1:8000 --worker http://10.0.0.2:8000\n"
     "  warmpath-router --config router.yaml --listen :8080 --redis redis://cache:6379/2";
 
+static const char *const isolation_names[] = {"strict", "best-effort", "off", NULL};
+
 #define TIMEOUT(name, field, initial, help)                                                        \
     {                                                                                              \
         name, OPTION_DURATION, &config->field, "DURATION", initial, help, .min = MILLISECOND_US    \
@@ -30,9 +32,24 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
         {"policy", OPTION_CHOICE, &config->policy, NULL, route_policy_names[ROUTE_CACHE_AWARE],
          "How a worker is chosen.", .choices = route_policy_names},
         {"redis", OPTION_TEXT, &config->redis, "URL",
-         .help = "Share affinity and load through redis://[USER:PASSWORD@]HOST[:PORT][/DATABASE]."},
+         .help =
+             "Share affinity and load through redis[s]://[USER:PASSWORD@]HOST[:PORT][/DATABASE]."},
         {"redis-password-file", OPTION_TEXT, &config->redis_password_file, "FILE",
          .help = "Redis's password, kept off the command line."},
+        {"api-keys", OPTION_TEXT, &config->api_keys, "FILE",
+         .help = "Lines of KEY TENANT. Calls then need a key, and tenants' caches are kept apart."},
+        {"tenant-isolation", OPTION_CHOICE, &config->isolation, NULL, "strict",
+         "best-effort also lets tenants share workers that may ignore cache salts.",
+         .choices = isolation_names},
+        {"salt-secret-file", OPTION_TEXT, &config->salt_secret_file, "FILE",
+         .help = "Keys the tenants' cache salts. Give every router the same."},
+        {"tls-cert", OPTION_TEXT, &config->tls_cert, "FILE",
+         .help = "A PEM certificate chain. Clients then call over TLS."},
+        {"tls-key", OPTION_TEXT, &config->tls_key, "FILE", .help = "Its PEM private key."},
+        {"ca-file", OPTION_TEXT, &config->ca_file, "FILE",
+         .help = "PEM certificates to trust for https:// and rediss://, in place of the system's."},
+        {"tls-verify", OPTION_BOOL, &config->tls_verify, NULL, "true",
+         .help = "Check the certificates of workers and Redis."},
         {"worker-key-file", OPTION_TEXT, &config->worker_key_file, "FILE",
          .help = "The API key that workers ask for. It replaces the client's."},
         {"admin-token-file", OPTION_TEXT, &config->admin_token_file, "FILE",
@@ -62,6 +79,7 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
         TIMEOUT("gap-timeout", gap_timeout_us, "5m", "A worker's silence after that."),
         TIMEOUT("reply-timeout", reply_timeout_us, "1h",
                 "A worker's silence before a reply that is not streamed."),
+        TIMEOUT("hold-timeout", hold_timeout_us, "5m", "For a request that waits in the router."),
         TIMEOUT("head-timeout", head_timeout_us, "10s", "For a client to send a request's head."),
         TIMEOUT("stall-timeout", stall_timeout_us, "60s",
                 "For a client that stops sending its body or reading its reply."),

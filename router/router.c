@@ -5,10 +5,10 @@
 
 #include "common/clock.h"
 #include "common/log.h"
-#include "common/secret.h"
 #include "proto/address.h"
 #include "router/front/admin.h"
 #include "router/front/lane.h"
+#include "router/reload.h"
 #include "router/upstream/monitor.h"
 #include "router/upstream/sharing.h"
 
@@ -49,15 +49,16 @@ static void advance(struct router *router)
 static void on_tick(uv_timer_t *tick)
 {
     struct router *router = tick->data;
-    struct fleet *fleet = router->fleet;
-    FLEET_EACH (worker, fleet) {
-        struct route_worker_view view;
-        int64_t now_us = fleet_lock(fleet);
-        route_worker_view(fleet->route, worker->number, now_us, &view);
-        fleet_unlock(fleet, now_us);
-        monitor_tick(worker->monitor, view.load.in_flight || view.remote.in_flight);
-    }
+    FLEET_EACH (worker, router->fleet)
+        monitor_tick(worker->monitor);
+    reload_tidy(router, knows_fleet(router));
     advance(router);
+}
+
+static void on_hangup(uv_signal_t *handle, int number)
+{
+    (void)number;
+    reload_from_sources(handle->data);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -72,37 +73,9 @@ static void on_signal(uv_signal_t *handle, int number)
     advance(router);
 }
 
-static int read_secrets(struct router *router, struct error *error)
+static int open_lanes(struct router *router, struct error *error)
 {
-    struct buf key = {0};
-    int result = secret_read(&key, router->config.worker_key_file, error);
-    if (key.len)
-        buf_printf(&router->worker_key_header, "authorization: Bearer %s\r\n", buf_cstr(&key));
-    buf_free(&key);
-    return result ? -1 : secret_read(&router->admin_token, router->config.admin_token_file, error);
-}
-
-static int add_workers(struct router *router, size_t lanes, struct error *error)
-{
-    const struct option_list *urls = &router->config.workers;
-    if (!urls->count)
-        return error_set(error, "there are no workers; give each with --worker URL");
-    for (size_t i = 0; i < urls->count; i++) {
-        struct upstream *worker = upstream_new(urls->items[i], lanes, error);
-        if (!worker)
-            return error_wrap(error, "worker number %zu", i + 1);
-        if (fleet_add(router->fleet, worker, error)) {
-            upstream_free(worker);
-            return -1;
-        }
-        if (monitor_start(router, worker))
-            return error_set(error, "out of memory");
-    }
-    return 0;
-}
-
-static int open_lanes(struct router *router, size_t lanes, struct error *error)
-{
+    size_t lanes = router->lanes_wanted;
     struct sockaddr_storage address;
     if (address_parse(&address, router->config.listen, error))
         return error_wrap(error, "--listen");
@@ -119,19 +92,22 @@ static int open_lanes(struct router *router, size_t lanes, struct error *error)
 static int start(struct router *router, struct error *error)
 {
     const struct config *config = &router->config;
-    size_t lanes = config->threads ? (size_t)config->threads : uv_available_parallelism();
+    router->lanes_wanted = config->threads ? (size_t)config->threads : uv_available_parallelism();
+    if (config->body_mib_max > config->buffer_mib_max)
+        return error_set(error, "--max-body-mib may not be above --max-buffer-mib");
     router->budget.body_bytes_max = (size_t)config->buffer_mib_max * MIB;
     router->budget.connections_max = (size_t)config->connections_max;
     if (!(router->jreader = jreader_new()) || !(router->fleet = fleet_new(&router->loop, config)))
         return error_set(error, "out of memory");
-    if (read_secrets(router, error) || add_workers(router, lanes, error) ||
+    if (reload_apply(router, config, error) ||
         (config->redis && !(router->sharing = sharing_start(router, error))) ||
-        open_lanes(router, lanes, error) || admin_start(router, error))
+        open_lanes(router, error) || admin_start(router, error))
         return -1;
 
     router->phase_began_us = clock_now_us();
     uv_signal_start(&router->signals[0], on_signal, SIGTERM);
     uv_signal_start(&router->signals[1], on_signal, SIGINT);
+    uv_signal_start(&router->signals[2], on_hangup, SIGHUP);
     uv_timer_start(&router->tick, on_tick, 0, MONITOR_TICK_US / MILLISECOND_US);
     return 0;
 }
@@ -146,8 +122,7 @@ static void stop(struct router *router)
     sharing_stop(router->sharing);
     if (router->fleet) {
         FLEET_EACH (worker, router->fleet)
-            if (worker->monitor)
-                monitor_stop(worker->monitor);
+            monitor_stop(worker->monitor);
         fleet_close(router->fleet);
     }
     uv_close((uv_handle_t *)&router->tick, NULL);
@@ -157,15 +132,13 @@ static void stop(struct router *router)
     uv_loop_close(&router->loop);
 
     sharing_free(router->sharing);
-    if (router->fleet) {
-        FLEET_EACH (worker, router->fleet)
-            monitor_free(worker->monitor);
+    if (router->fleet)
         fleet_free(router->fleet);
-    }
     free(router->lanes);
     jreader_free(router->jreader);
-    buf_free(&router->worker_key_header);
-    buf_free(&router->admin_token);
+    credentials_release(router->credentials);
+    tls_context_free(router->server_tls);
+    tls_context_free(router->client_tls);
 }
 
 int router_run(struct router *router, struct error *error)

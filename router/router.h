@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/http_server.h"
+#include "router/front/credentials.h"
 #include "router/upstream/fleet.h"
 
 enum router_phase {
@@ -15,23 +16,26 @@ enum router_phase {
 struct router {
     /* Fixed once the lanes run. */
     struct config config;
-    struct buf worker_key_header, admin_token;
+    int argc;
+    char **argv;
+    struct tls_context *server_tls, *client_tls;
     struct fleet *fleet;
     struct sharing *sharing; /* NULL without Redis */
     struct lane *lanes;
-    size_t lane_count;
+    size_t lane_count, lanes_wanted;
 
     struct http_budget budget;
 
     /* The control thread's. */
     uv_loop_t loop;
     struct jreader *jreader;
+    struct credentials *credentials;
     enum router_phase phase;
     int64_t phase_began_us;
     struct http_server *admin;
     bool admin_is_local;
     uv_timer_t tick;
-    uv_signal_t signals[2];
+    uv_signal_t signals[3];
 };
 
 /* Serves until a signal has drained it. Returns 0, or -1 with `error` set if it cannot start. */

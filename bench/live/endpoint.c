@@ -183,7 +183,9 @@ struct endpoint *endpoint_open(const struct endpoint_config *config, struct erro
     endpoint->timeout_us = config->timeout_us;
     http_pool_init(&endpoint->pool, &endpoint->loop, &endpoint->url, CONNECT_TIMEOUT_US);
     endpoint->reader = jreader_new();
-    if (endpoint->reader ? introduce(endpoint, config, error) : error_set(error, "out of memory")) {
+    endpoint->pool.tls = tls_context_for_client(NULL, true, error);
+    if (!endpoint->pool.tls || (endpoint->reader ? introduce(endpoint, config, error)
+                                                 : error_set(error, "out of memory"))) {
         endpoint_close(endpoint);
         return NULL;
     }
@@ -204,6 +206,7 @@ void endpoint_close(struct endpoint *endpoint)
     endpoint_rest(endpoint);
     uv_loop_close(&endpoint->loop);
     jreader_free(endpoint->reader);
+    tls_context_free(endpoint->pool.tls);
     buf_free(&endpoint->model_id);
     buf_free(&endpoint->headers);
     url_free(&endpoint->url);

@@ -111,7 +111,7 @@ int stub_start(struct stub *stub, uv_loop_t *loop, struct error *error)
 {
     *stub = (struct stub){0};
     list_init(&stub->held);
-    struct http_server_config config = {on_call, stub, .body_bytes_max = BODY_BYTES_MAX};
+    struct http_server_config config = {on_call, .context = stub, .body_bytes_max = BODY_BYTES_MAX};
     for (size_t i = 0; i < STUB_WORKERS; i++) {
         struct sockaddr_storage address;
         if (address_parse(&address, "127.0.0.1:0", error))

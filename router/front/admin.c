@@ -8,9 +8,9 @@
 
 static bool is_allowed(const struct router *router, const struct http_head *head)
 {
-    if (!router->admin_token.len)
+    if (!router->credentials->admin_token.len)
         return router->admin_is_local;
-    return secret_equal(http_bearer_token(head), buf_str(&router->admin_token));
+    return secret_equal(http_bearer_token(head), buf_str(&router->credentials->admin_token));
 }
 
 static void reply_with(struct http_call *call, struct router *router, struct str type,

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <stdlib.h>
 
+#include "router/front/salt.h"
 #include "router/upstream/relay.h"
 
 #define MODELS_PATH "/v1/models"
@@ -13,6 +14,8 @@ static void refuse(struct lane *lane, struct http_call *call, int status, const 
 {
     struct buf headers = {0};
     headers_put_request_id(&headers, call->head, &lane->random);
+    if (status == 401)
+        buf_put(&headers, STR("www-authenticate: Bearer\r\n"));
     if (status == 405)
         buf_put(&headers,
                 api_from_path(call->head->path) ? STR("allow: POST\r\n") : STR("allow: GET\r\n"));
@@ -84,42 +87,93 @@ static bool read_priority(const struct lane *lane, const struct http_head *head,
     return text.len && end == text.data + text.len;
 }
 
-static void route_call(struct lane *lane, struct http_call *call, enum api api)
+/* Keys the body and, for a tenant that is isolated, salts it. Returns false if it has refused. */
+static bool read_body(struct relay *relay, const struct api_key *caller)
 {
-    int priority = 0;
-    if (!read_priority(lane, call->head, &priority)) {
-        refuse(lane, call, 400, "bad_priority", "x-warmpath-priority must be a whole number");
-        return;
+    struct lane *lane = relay->lane;
+    struct route_request *request = &relay->placement.request;
+    struct buf *text = &relay->call->body;
+    struct error error;
+    const struct jvalue *body = jreader_borrow(lane->jreader, text, &error);
+    buf_put(&relay->model, jvalue_text(jvalue_get(body, "model")));
+    request->streams = jvalue_is(jvalue_get(body, "stream"), JVALUE_TRUE);
+    request->output_tokens_max = relay->api == API_EMBEDDINGS ? 0 : output_limit(body);
+    if (relay->api == API_RESPONSES || relay->api == API_RESPONSES_COUNT)
+        relay->stored_response =
+            response_id_of(jvalue_text(jvalue_get(body, "previous_response_id")));
+
+    if (!config_isolates(&lane->router->config)) {
+        /* A body that we cannot read is still the engine's to judge, so it is routed by load. */
+        if (!body || key_build(&relay->key, relay->api, body))
+            counter_add(&lane->counters.unreadable_bodies, 1);
+        return true;
     }
+    struct salt salt;
+    if (!body ||
+        salt_make(&salt, buf_str(&lane->credentials->salt_secret), caller->tenant, body, &error)) {
+        relay_refuse(relay, 400, "bad_body", "%s", error.message);
+        return false;
+    }
+    key_build_salted(&relay->key, relay->api, body, salt_text(&salt));
+    if (request->prefills) {
+        salt_splice(text, body, relay->api, &salt);
+        relay->needs_salting = lane->credentials->has_several_tenants &&
+                               lane->router->config.isolation == ISOLATION_STRICT;
+    }
+    if (!text->failed)
+        return true;
+    relay_refuse(relay, 503, "overloaded", "out of memory");
+    return false;
+}
+
+static void route_call(struct lane *lane, struct http_call *call, enum api api,
+                       const struct api_key *caller)
+{
     struct relay *relay = relay_new(lane, call, api);
     if (!relay) {
         refuse(lane, call, 503, "overloaded", "out of memory");
         return;
     }
-
-    /* A body that we cannot read is still the engine's to judge, so it is routed by load. */
-    struct error ignored;
-    const struct jvalue *body = jreader_borrow(lane->jreader, &call->body, &ignored);
-    if (!body || key_build(&relay->key, api, body))
-        counter_add(&lane->counters.unreadable_bodies, 1);
-    buf_put(&relay->model, jvalue_text(jvalue_get(body, "model")));
     struct route_request *request = &relay->placement.request;
-    request->streams = jvalue_is(jvalue_get(body, "stream"), JVALUE_TRUE);
-    request->output_tokens_max = api == API_EMBEDDINGS ? 0 : output_limit(body);
-    request->priority = priority;
+    request->tenant = caller ? caller->tenant_id : 0;
+    relay->stored_response = response_id_of(api_response_id(call->head->path));
+    if (!read_priority(lane, call->head, &request->priority))
+        relay_refuse(relay, 400, "bad_priority", "x-warmpath-priority must be a whole number");
+    else if (api == API_STORED_RESPONSE || read_body(relay, caller))
+        relay_submit(relay);
     jreader_trim(lane->jreader);
-    relay_submit(relay);
+}
+
+static const struct api_key *authenticate(struct lane *lane, struct http_call *call)
+{
+    const struct api_key *caller = credentials_find_key(lane->credentials, call->head);
+    if (!caller)
+        refuse(lane, call, 401, "invalid_api_key",
+               "this needs a valid API key, as a bearer token or in x-api-key");
+    return caller;
+}
+
+bool intake_admit(struct http_call *call, void *context)
+{
+    return authenticate(context, call);
 }
 
 void intake_call(struct http_call *call, void *context)
 {
     struct lane *lane = context;
     const struct http_head *head = call->head;
+    /* Asked again, since a reload may have come while the body did. */
+    const struct api_key *caller = NULL;
+    if (lane->router->config.api_keys && !(caller = authenticate(lane, call)))
+        return;
+
     enum api api = api_from_path(head->path);
     bool about_models = str_is(head->path, MODELS_PATH) || str_starts(head->path, MODELS_PATH "/");
-    if (api && str_is(head->method, "POST"))
-        route_call(lane, call, api);
-    else if (about_models && str_is(head->method, "GET"))
+    bool gets = str_is(head->method, "GET");
+    if ((api && str_is(head->method, "POST")) ||
+        (api == API_STORED_RESPONSE && (gets || str_is(head->method, "DELETE"))))
+        route_call(lane, call, api, caller);
+    else if (about_models && gets)
         list_models(lane, call);
     else if (api || about_models)
         refuse(lane, call, 405, "method_not_allowed", "this path does not take that method");

@@ -3,5 +3,6 @@
 
 #include "proto/http_server.h"
 
-/* The server's handler. `context` is the lane. */
+/* The server's handlers; `context` is the lane. A stranger is refused before its body is read. */
+bool intake_admit(struct http_call *call, void *context);
 void intake_call(struct http_call *call, void *context);

@@ -33,8 +33,9 @@ static void shut(struct lane *lane)
         http_server_close(lane->server);
     int64_t now_us = fleet_lock(fleet);
     FLEET_EACH (worker, fleet)
-        if (worker->pools[lane->number].loop)
-            http_pool_clear(&worker->pools[lane->number]);
+        http_pool_clear(lane_pool(lane, worker));
+    LIST_EACH (link, &fleet->retired)
+        http_pool_clear(lane_pool(lane, CONTAINER_OF(link, struct upstream, retired)));
     fleet_unlock(fleet, now_us);
     /* Not closed yet: other threads may still signal them until this one has been joined. */
     uv_unref((uv_handle_t *)&lane->inbox.async);
@@ -46,7 +47,14 @@ static void on_steer(uv_async_t *steer)
 {
     struct lane *lane = CONTAINER_OF(steer, struct lane, steer);
     enum router_phase phase = lane->phase;
-    if (phase == ROUTER_DRAINING)
+    struct credentials *newer = atomic_exchange(&lane->newer_credentials, NULL);
+    if (newer) {
+        credentials_release(lane->credentials);
+        lane->credentials = newer;
+    }
+    if (phase == ROUTER_LEAVING)
+        http_server_end_keep_alive(lane->server);
+    else if (phase == ROUTER_DRAINING)
         http_server_drain(lane->server);
     else if (phase == ROUTER_STOPPING)
         shut(lane);
@@ -72,6 +80,12 @@ void lane_enter(struct lane *lane, enum router_phase phase)
     lane->started = true;
 }
 
+void lane_give_credentials(struct lane *lane, struct credentials *credentials)
+{
+    credentials_release(atomic_exchange(&lane->newer_credentials, credentials_hold(credentials)));
+    uv_async_send(&lane->steer);
+}
+
 void lane_close(struct lane *lane)
 {
     if (lane->started)
@@ -83,6 +97,8 @@ void lane_close(struct lane *lane)
     uv_run(&lane->loop, UV_RUN_DEFAULT);
     uv_loop_close(&lane->loop);
     jreader_free(lane->jreader);
+    credentials_release(lane->credentials);
+    credentials_release(lane->newer_credentials);
 }
 
 int lane_open(struct lane *lane, struct router *router, struct sockaddr_storage *address,
@@ -95,13 +111,16 @@ int lane_open(struct lane *lane, struct router *router, struct sockaddr_storage 
     int status = uv_loop_init(&lane->loop);
     if (status)
         return error_set(error, "cannot start an event loop: %s", uv_strerror(status));
+    lane->credentials = credentials_hold(router->credentials);
     list_init(&lane->inbox.released);
     uv_async_init(&lane->loop, &lane->inbox.async, on_inbox);
     uv_async_init(&lane->loop, &lane->steer, on_steer);
 
     const struct http_server_config server = {
         .on_call = intake_call,
+        .on_head = router->config.api_keys ? intake_admit : NULL,
         .context = lane,
+        .tls = router->server_tls,
         .body_bytes_max = (size_t)router->config.body_mib_max * MIB,
         .budget = &router->budget,
         .head_timeout_us = router->config.head_timeout_us,
@@ -119,7 +138,9 @@ int lane_open(struct lane *lane, struct router *router, struct sockaddr_storage 
 struct http_pool *lane_pool(struct lane *lane, struct upstream *worker)
 {
     struct http_pool *pool = &worker->pools[lane->number];
-    if (!pool->loop)
+    if (!pool->loop) {
         http_pool_init(pool, &lane->loop, &worker->url, lane->router->config.connect_timeout_us);
+        pool->tls = worker->url.secure ? lane->router->client_tls : NULL;
+    }
     return pool;
 }

@@ -10,6 +10,7 @@ struct lane {
     uv_loop_t loop;
     struct http_server *server;
     struct jreader *jreader;
+    struct credentials *credentials;
     struct inbox inbox;
     uint64_t random;
     double retry_credit;
@@ -20,12 +21,14 @@ struct lane {
     bool started;
     uv_async_t steer;
     _Atomic enum router_phase phase;
+    struct credentials *_Atomic newer_credentials;
 };
 
-/* These three are for the control thread. The first lane settles the port in `address`. */
+/* These four are for the control thread. The first lane settles the port in `address`. */
 int lane_open(struct lane *lane, struct router *router, struct sockaddr_storage *address,
               struct error *error);
 void lane_enter(struct lane *lane, enum router_phase phase);
+void lane_give_credentials(struct lane *lane, struct credentials *credentials);
 /* Ends its calls and waits for its thread. */
 void lane_close(struct lane *lane);
 

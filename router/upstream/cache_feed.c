@@ -119,7 +119,7 @@ void cache_feed_follow(struct cache_feed *feed, struct http_pool *pool)
     if (feed->fetch.link)
         return;
     buf_clear(&feed->headers);
-    buf_put(&feed->headers, buf_str(&feed->router->worker_key_header));
+    buf_put(&feed->headers, buf_str(&feed->router->credentials->worker_key_header));
     feed->fetch =
         (struct http_fetch){.events = &events,
                             .method = STR("GET"),

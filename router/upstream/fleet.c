@@ -1,6 +1,7 @@
 /* The fleet's lock, its workers and their health. Models are in models.c. */
 #include "router/upstream/fleet.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
@@ -16,10 +17,19 @@ int64_t fleet_lock(struct fleet *fleet)
     return clock_now_us();
 }
 
+void fleet_place(struct fleet *fleet, struct placement *placement)
+{
+    uint32_t number = placement->request.worker;
+    placement->worker = number == ROUTE_NO_WORKER ? NULL : fleet->workers[number];
+    if (placement->worker)
+        placement->worker->placements++;
+}
+
 void fleet_unlock(struct fleet *fleet, int64_t now_us)
 {
     for (struct route_request *request; (request = route_next(fleet->route, now_us));) {
         struct placement *placement = CONTAINER_OF(request, struct placement, request);
+        fleet_place(fleet, placement);
         list_append(&placement->inbox->released, &placement->link);
         uv_async_send(&placement->inbox->async);
     }
@@ -62,7 +72,8 @@ struct fleet *fleet_new(uv_loop_t *control, const struct config *config)
     fleet->config = config;
     fleet->timer_due_us = INT64_MAX;
     list_init(&fleet->models);
-    if (!(fleet->route = route_new(&route)) || !(fleet->everyone = route_group_new(fleet->route))) {
+    list_init(&fleet->retired);
+    if (!(fleet->route = route_new(&route)) || !(fleet->any_model = fleet_new_model(fleet, 0))) {
         fleet_free(fleet);
         return NULL;
     }
@@ -79,14 +90,15 @@ void fleet_close(struct fleet *fleet)
 
 void fleet_free(struct fleet *fleet)
 {
-    for (size_t i = 0; i < fleet->worker_end; i++) {
-        if (fleet->workers[i]) {
-            fleet_set_models(fleet, fleet->workers[i], NULL);
-            upstream_free(fleet->workers[i]);
-        }
+    while (fleet->worker_count) {
+        struct upstream *worker = fleet->by_identity[--fleet->worker_count];
+        fleet_set_models(fleet, worker, NULL, 0);
+        upstream_free(worker);
     }
-    if (fleet->route)
-        route_free(fleet->route);
+    LIST_EACH (link, &fleet->retired)
+        upstream_free(CONTAINER_OF(link, struct upstream, retired));
+    route_free(fleet->route);
+    free(fleet->any_model);
     free(fleet);
 }
 
@@ -120,23 +132,47 @@ static void insert_by_identity(struct fleet *fleet, struct upstream *worker)
     fleet->by_identity[i] = worker;
 }
 
-int fleet_add(struct fleet *fleet, struct upstream *worker, struct error *error)
+void fleet_add(struct fleet *fleet, struct upstream *worker)
 {
-    int result = 0;
     int64_t now_us = fleet_lock(fleet);
-    if (fleet_find(fleet, worker->identity)) {
-        result = error_set(error, "%s is listed twice", worker->name);
-    } else if ((worker->number = route_worker_add(fleet->route, worker->identity)) ==
-               ROUTE_NO_WORKER) {
-        result = error_set(error, "there are more than %d workers", ROUTE_WORKERS_MAX);
-    } else {
-        fleet->workers[worker->number] = worker;
-        fleet->worker_end = MAX(fleet->worker_end, worker->number + 1);
-        insert_by_identity(fleet, worker);
-        route_group_set(fleet->route, fleet->everyone, worker->number, true);
+    worker->number = route_worker_add(fleet->route, worker->identity);
+    assert(worker->number != ROUTE_NO_WORKER);
+    fleet->workers[worker->number] = worker;
+    fleet->worker_end = MAX(fleet->worker_end, worker->number + 1);
+    insert_by_identity(fleet, worker);
+    fleet_unlock(fleet, now_us);
+}
+
+void fleet_retire(struct fleet *fleet, struct upstream *worker)
+{
+    int64_t now_us = fleet_lock(fleet);
+    fleet_set_models(fleet, worker, NULL, 0);
+    fleet_review(fleet, now_us);
+    route_worker_remove(fleet->route, worker->number);
+    fleet->workers[worker->number] = NULL;
+    size_t kept = 0;
+    for (size_t i = 0; i < fleet->worker_count; i++)
+        if (fleet->by_identity[i] != worker)
+            fleet->by_identity[kept++] = fleet->by_identity[i];
+    fleet->worker_count = kept;
+    list_append(&fleet->retired, &worker->retired);
+    fleet->retired_count++;
+    fleet_unlock(fleet, now_us);
+}
+
+void fleet_free_if_unused(struct fleet *fleet, struct upstream *retired)
+{
+    int64_t now_us = fleet_lock(fleet);
+    /* With no placement no lane can open a connection, and the idle ones close by themselves. */
+    bool unused = !retired->placements;
+    for (size_t i = 0; unused && i < retired->pool_count; i++)
+        unused = !retired->pools[i].links;
+    if (unused) {
+        list_remove(&retired->retired);
+        fleet->retired_count--;
+        upstream_free(retired);
     }
     fleet_unlock(fleet, now_us);
-    return result;
 }
 
 static bool is_healthy(const struct upstream *worker, int64_t now_us)

@@ -8,12 +8,16 @@
 
 #include "router/config.h"
 #include "router/route/route.h"
+#include "router/upstream/responses.h"
 #include "router/upstream/upstream.h"
 
 struct model {
     struct list link;
-    struct route_group *group;
-    size_t workers, healthy_workers;
+    /* [API_NONE] has all its workers. Under strict isolation, each API that prefills also has one
+     * of those that honour its salts. */
+    struct route_group *groups[API_COUNT];
+    size_t members[API_COUNT];
+    size_t healthy_workers;
     char *listing; /* its JSON object in /v1/models */
     struct str name;
 };
@@ -27,6 +31,7 @@ struct inbox {
 /* A request's place in the route. */
 struct placement {
     struct route_request request;
+    struct upstream *worker; /* once it is sent; counted in its `placements` */
     struct inbox *inbox;
     struct list link;
 };
@@ -35,12 +40,15 @@ struct fleet {
     pthread_mutex_t lock;
     const struct config *config;
     struct route *route;
-    struct route_group *everyone; /* for a request that names no model */
+    struct model *any_model; /* for a request that names no model */
     struct list models;
     struct upstream *workers[ROUTE_WORKERS_MAX];     /* by number; NULL where free */
     size_t worker_end;                               /* past the highest number in use */
     struct upstream *by_identity[ROUTE_WORKERS_MAX]; /* sorted */
     size_t worker_count;
+    struct list retired; /* out of the fleet, but still in use */
+    size_t retired_count;
+    struct responses responses;
 
     /* On the control loop: wakes the route when time alone releases a request. */
     uv_async_t rearm;
@@ -63,8 +71,13 @@ int64_t fleet_lock(struct fleet *fleet);
 /* Hands what the route has released to the lanes. */
 void fleet_unlock(struct fleet *fleet, int64_t now_us);
 
-/* Takes the lock. The fleet owns the worker from then on, unless this fails. */
-int fleet_add(struct fleet *fleet, struct upstream *worker, struct error *error);
+/* ---- For the control thread; these take the lock ---- */
+
+/* The fleet owns the worker from now on. Its identity must be new, and there must be room. */
+void fleet_add(struct fleet *fleet, struct upstream *worker);
+/* It gets nothing new; what it is answering goes on. */
+void fleet_retire(struct fleet *fleet, struct upstream *worker);
+void fleet_free_if_unused(struct fleet *fleet, struct upstream *retired);
 
 /* ---- Under the lock ---- */
 
@@ -72,9 +85,15 @@ struct upstream *fleet_next_worker(const struct fleet *fleet, const struct upstr
 struct upstream *fleet_find(const struct fleet *fleet, uint64_t identity);
 struct model *fleet_model(const struct fleet *fleet, struct str name);
 
-/* Makes `listed`, the `data` of its /v1/models, the worker's models. Returns whether they
- * changed. */
-bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct jvalue *listed);
+/* Makes `listed`, the `data` of its /v1/models, the worker's models. Returns whether they or its
+ * salted APIs changed. */
+bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct jvalue *listed,
+                      unsigned salted_apis);
+/* One that is in no list and has no name. NULL when out of memory. */
+struct model *fleet_new_model(struct fleet *fleet, size_t name_bytes);
+
+/* Call when the route has sent the request, or has released it. */
+void fleet_place(struct fleet *fleet, struct placement *placement);
 
 void fleet_probed(struct fleet *fleet, struct upstream *worker, enum probe_result result,
                   int64_t now_us);

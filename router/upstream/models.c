@@ -38,26 +38,56 @@ static char *listing_of(const struct jvalue *listed, struct str name)
 
 static void model_free(struct model *model)
 {
-    if (model->group)
-        route_group_free(model->group);
+    for (enum api api = 0; api < API_COUNT; api++)
+        if (model->groups[api])
+            route_group_free(model->groups[api]);
     list_remove(&model->link);
     free(model->listing);
     free(model);
 }
 
-static struct model *model_new(struct fleet *fleet, const struct jvalue *listed, struct str name)
+struct model *fleet_new_model(struct fleet *fleet, size_t name_bytes)
 {
-    struct model *model = calloc(1, sizeof *model + name.len);
+    bool strict = config_isolates(fleet->config) && fleet->config->isolation == ISOLATION_STRICT;
+    struct model *model = calloc(1, sizeof *model + name_bytes);
+    if (!model)
+        return NULL;
+    list_init(&model->link);
+    for (enum api api = 0; api < API_COUNT; api++) {
+        if ((api == API_NONE || (strict && api_prefills(api))) &&
+            !(model->groups[api] = route_group_new(fleet->route))) {
+            model_free(model);
+            return NULL;
+        }
+    }
+    return model;
+}
+
+static struct model *add_model(struct fleet *fleet, const struct jvalue *listed, struct str name)
+{
+    struct model *model = fleet_new_model(fleet, name.len);
     if (!model)
         return NULL;
     model->name = (struct str){memcpy(model + 1, name.data, name.len), name.len};
     list_append(&fleet->models, &model->link);
-    if (!(model->listing = listing_of(listed, name)) ||
-        !(model->group = route_group_new(fleet->route))) {
+    if (!(model->listing = listing_of(listed, name))) {
         model_free(model);
         return NULL;
     }
     return model;
+}
+
+/* Moves a worker from the model's groups in `before` to those in `after`: a bit for each. */
+static void move_between(struct fleet *fleet, struct model *model, const struct upstream *worker,
+                         unsigned before, unsigned after)
+{
+    for (enum api api = 0; api < API_COUNT; api++) {
+        bool member = after >> api & 1;
+        if (model->groups[api] && member != (before >> api & 1)) {
+            route_group_set(fleet->route, model->groups[api], worker->number, member);
+            model->members[api] = member ? model->members[api] + 1 : model->members[api] - 1;
+        }
+    }
 }
 
 static bool among(struct model *const *models, size_t count, const struct model *model)
@@ -78,10 +108,12 @@ static bool is_unchanged(const struct upstream *worker, const struct jvalue *lis
     return count == worker->model_count;
 }
 
-bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct jvalue *listed)
+bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct jvalue *listed,
+                      unsigned salted_apis)
 {
-    if (is_unchanged(worker, listed))
+    if (salted_apis == worker->salted_apis && is_unchanged(worker, listed))
         return false;
+    unsigned before = worker->salted_apis | 1u << API_NONE, after = salted_apis | 1u << API_NONE;
     size_t count = 0, room = listed ? MIN(listed->count, (size_t)MODELS_PER_WORKER_MAX) : 0;
     struct model **models = room ? calloc(room, sizeof *models) : NULL;
     JVALUE_EACH (entry, models ? listed : NULL) {
@@ -89,22 +121,25 @@ bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct
         if (!name.len || count == room)
             continue;
         struct model *model = fleet_model(fleet, name);
-        if ((!model && !(model = model_new(fleet, entry, name))) || among(models, count, model))
+        if ((!model && !(model = add_model(fleet, entry, name))) || among(models, count, model))
             continue;
         models[count++] = model;
-        model->workers++;
-        route_group_set(fleet->route, model->group, worker->number, true);
+        move_between(fleet, model, worker,
+                     among(worker->models, worker->model_count, model) ? before : 0, after);
     }
+    move_between(fleet, fleet->any_model, worker, worker->model_count ? before : 0,
+                 count ? after : 0);
 
     for (size_t i = 0; i < worker->model_count; i++) {
         struct model *model = worker->models[i];
         if (!among(models, count, model))
-            route_group_set(fleet->route, model->group, worker->number, false);
-        if (!--model->workers)
+            move_between(fleet, model, worker, before, 0);
+        if (!model->members[API_NONE])
             model_free(model);
     }
     free(worker->models);
     worker->models = models;
     worker->model_count = count;
+    worker->salted_apis = salted_apis;
     return true;
 }

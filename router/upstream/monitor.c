@@ -1,5 +1,6 @@
 #include "router/upstream/monitor.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
@@ -7,6 +8,7 @@
 #include "proto/http_get.h"
 #include "router/upstream/cache_feed.h"
 #include "router/upstream/engine_metrics.h"
+#include "router/upstream/kinds.h"
 #include "router/upstream/sharing.h"
 
 /* A worker that is down is asked more often, so that it rejoins soon after it starts. */
@@ -20,6 +22,7 @@ struct monitor {
     struct cache_feed feed;
     int64_t probe_due_us, scrape_due_us;
     double start_time;
+    struct buf models_page; /* kept while the version is asked for */
     bool probed, was_passing, was_busy, has_queue_metrics;
     bool was_refused; /* its port was closed, so whatever answers there next is a new process */
 };
@@ -27,7 +30,9 @@ struct monitor {
 static void get(struct monitor *monitor, struct http_get *request, const char *path,
                 http_get_done *on_done)
 {
-    http_get_start(request, &monitor->pool, path, buf_str(&monitor->router->worker_key_header),
+    monitor->pool.tls = monitor->router->client_tls;
+    http_get_start(request, &monitor->pool, path,
+                   buf_str(&monitor->router->credentials->worker_key_header),
                    monitor->router->config.health_timeout_us, on_done);
 }
 
@@ -86,7 +91,7 @@ static void fail_probe(struct monitor *monitor)
     const struct http_get *probe = &monitor->probe;
     struct error problem;
     if (probe->status < 0)
-        error_set(&problem, "%s", uv_strerror(probe->status));
+        error_set(&problem, "%s", probe->fetch.problem);
     else if (probe->status == 200)
         error_set(&problem, "it lists no model");
     else
@@ -102,33 +107,64 @@ static void fail_probe(struct monitor *monitor)
         end_probe(monitor, probe->fetch.reached ? PROBE_FAILED : PROBE_UNREACHABLE, &problem);
 }
 
-static void on_models(struct http_get *probe)
+static const struct jvalue *read_page(struct monitor *monitor, const struct buf *page,
+                                      const char *member)
 {
-    struct monitor *monitor = CONTAINER_OF(probe, struct monitor, probe);
-    struct router *router = monitor->router;
-    struct error none = {""}, ignored;
-    const struct jvalue *root =
-        probe->status == 200 ? jreader_borrow(router->jreader, &probe->body, &ignored) : NULL;
-    const struct jvalue *listed = jvalue_get(root, "data");
-    if (!jvalue_is(listed, JVALUE_ARRAY) || !listed->count) {
-        fail_probe(monitor);
-        return;
-    }
+    struct error ignored;
+    return jvalue_get(jreader_borrow(monitor->router->jreader, page, &ignored), member);
+}
 
+static enum upstream_kind kind_of(const struct jvalue *listed)
+{
+    return upstream_kind_of(jvalue_text(jvalue_get(jvalue_first(listed), "owned_by")));
+}
+
+static void pass_probe(struct monitor *monitor, const struct jvalue *listed, struct str version)
+{
+    struct router *router = monitor->router;
     if (monitor->was_refused) {
         note_restart(router, monitor->worker);
         monitor->was_refused = false;
         monitor->start_time = 0;
     }
     int64_t now_us = fleet_lock(router->fleet);
-    if (fleet_set_models(router->fleet, monitor->worker, listed))
+    if (fleet_set_models(router->fleet, monitor->worker, listed,
+                         upstream_salted_apis(kind_of(listed), version)))
         fleet_review(router->fleet, now_us);
     fleet_unlock(router->fleet, now_us);
 
-    struct str engine = jvalue_text(jvalue_get(jvalue_first(listed), "owned_by"));
-    if (str_is(engine, "warmpath") && router->config.kv_events)
+    if (kind_of(listed) == UPSTREAM_WARMPATH && router->config.kv_events)
         cache_feed_follow(&monitor->feed, &monitor->pool);
-    end_probe(monitor, PROBE_PASSED, &none);
+    end_probe(monitor, PROBE_PASSED, &(struct error){""});
+}
+
+static void on_version(struct http_get *probe)
+{
+    struct monitor *monitor = CONTAINER_OF(probe, struct monitor, probe);
+    char version[32];
+    if (probe->status < 0 || probe->status >= 500) {
+        fail_probe(monitor);
+        return;
+    }
+    snprintf(version, sizeof version, "%.*s",
+             STR_FMT(jvalue_text(read_page(monitor, &probe->body, "version"))));
+    pass_probe(monitor, read_page(monitor, &monitor->models_page, "data"), str_from(version));
+}
+
+static void on_models(struct http_get *probe)
+{
+    struct monitor *monitor = CONTAINER_OF(probe, struct monitor, probe);
+    const struct jvalue *listed = read_page(monitor, &probe->body, "data");
+    const char *version_path = upstream_version_path(kind_of(listed));
+    if (probe->status != 200 || !jvalue_is(listed, JVALUE_ARRAY) || !listed->count) {
+        fail_probe(monitor);
+    } else if (version_path && config_isolates(&monitor->router->config)) {
+        buf_clear(&monitor->models_page);
+        buf_put(&monitor->models_page, buf_str(&probe->body));
+        get(monitor, probe, version_path, on_version);
+    } else {
+        pass_probe(monitor, listed, (struct str){0});
+    }
 }
 
 static void on_health(struct http_get *probe)
@@ -141,10 +177,18 @@ static void on_health(struct http_get *probe)
         fail_probe(monitor);
 }
 
-void monitor_tick(struct monitor *monitor, bool busy)
+void monitor_tick(struct monitor *monitor)
 {
-    int64_t now_us = clock_now_us();
-    if (now_us >= monitor->probe_due_us) {
+    struct fleet *fleet = monitor->router->fleet;
+    struct route_worker_view view;
+    int64_t now_us = fleet_lock(fleet);
+    route_worker_view(fleet->route, monitor->worker->number, now_us, &view);
+    bool failed_a_request = monitor->was_passing && !monitor->worker->health.passing;
+    fleet_unlock(fleet, now_us);
+    bool busy = view.load.in_flight || view.remote.in_flight;
+
+    if (now_us >= monitor->probe_due_us ||
+        (failed_a_request && !http_get_is_running(&monitor->probe))) {
         monitor->probe_due_us = INT64_MAX;
         monitor->worker->advanced = false;
         get(monitor, &monitor->probe, "/health", on_health);
@@ -164,7 +208,7 @@ void monitor_tick(struct monitor *monitor, bool busy)
     }
 }
 
-int monitor_start(struct router *router, struct upstream *worker)
+int monitor_new(struct router *router, struct upstream *worker)
 {
     struct monitor *monitor = calloc(1, sizeof *monitor);
     if (!monitor)
@@ -187,10 +231,11 @@ void monitor_stop(struct monitor *monitor)
     http_get_cancel(&monitor->probe);
     http_get_cancel(&monitor->scrape);
     cache_feed_stop(&monitor->feed);
+    buf_free(&monitor->models_page);
     http_pool_clear(&monitor->pool);
 }
 
-void monitor_free(struct monitor *monitor)
+bool monitor_is_closed(const struct monitor *monitor)
 {
-    free(monitor);
+    return !monitor->pool.links;
 }

@@ -7,14 +7,14 @@
 #define MONITOR_TICK_US (50 * MILLISECOND_US)
 
 /* Sets `worker->monitor`. Returns 0, or -1 when out of memory. */
-int monitor_start(struct router *router, struct upstream *worker);
+int monitor_new(struct router *router, struct upstream *worker);
 
-/* Call every MONITOR_TICK_US. `busy` says that this router has requests on the worker. */
-void monitor_tick(struct monitor *monitor, bool busy);
+/* Call every MONITOR_TICK_US. */
+void monitor_tick(struct monitor *monitor);
 
 /* Whether the first probe has ended, one way or the other. */
 bool monitor_has_probed(const struct monitor *monitor);
 
-/* Stop it, let the loop close its connections, then free it. */
+/* Its worker may be freed once the loop has closed its connections. */
 void monitor_stop(struct monitor *monitor);
-void monitor_free(struct monitor *monitor);
+bool monitor_is_closed(const struct monitor *monitor);

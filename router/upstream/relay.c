@@ -1,91 +1,16 @@
 #include "router/upstream/relay.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "common/log.h"
-#include "router/upstream/sharing.h"
 
-enum { ERROR_BODY_BYTES_MAX = 64 * 1024, QUOTED_BYTES_MAX = 100 };
+enum { QUOTED_BYTES_MAX = 100 };
 #define RETRY_CREDIT_PER_CALL 0.2
+/* Word of a response that another router relayed may still be on its way through Redis. */
+#define RESPONSE_NEWS_US (250 * MILLISECOND_US)
 
-/* How an attempt ended, for the worker's health. */
-enum verdict {
-    VERDICT_NONE, /* the client's doing, or the worker was only busy */
-    VERDICT_SERVED,
-    VERDICT_SUSPECT, /* it failed, but the request may be what breaks any worker */
-    VERDICT_FAULT,
-    VERDICT_UNREACHABLE,
-};
-
-static struct relay *owner(struct http_fetch *fetch)
-{
-    return CONTAINER_OF(fetch, struct relay, fetch);
-}
-
-static void judge(struct relay *relay, enum verdict verdict, int64_t now_us)
-{
-    struct fleet *fleet = relay->lane->router->fleet;
-    struct upstream *worker = relay->worker;
-    if (verdict == VERDICT_SUSPECT) {
-        relay->suspects[relay->suspect_count++] = worker->identity;
-    } else if (verdict == VERDICT_FAULT) {
-        fleet_blame(fleet, worker, now_us);
-    } else if (verdict == VERDICT_UNREACHABLE) {
-        worker->counts.faults++;
-        fleet_probed(fleet, worker, PROBE_UNREACHABLE, now_us);
-    } else if (verdict == VERDICT_SERVED) {
-        health_served(&worker->health, now_us);
-    }
-}
-
-/* Another worker has taken the request, so the request was not to blame. Under the lock. */
-static void convict_suspects(struct relay *relay, int64_t now_us)
-{
-    struct fleet *fleet = relay->lane->router->fleet;
-    for (; relay->suspect_count; relay->suspect_count--) {
-        struct upstream *suspect = fleet_find(fleet, relay->suspects[relay->suspect_count - 1]);
-        if (suspect)
-            fleet_blame(fleet, suspect, now_us);
-    }
-}
-
-/* The one place where an attempt gives back its connection and its load. */
-static void end_attempt(struct relay *relay, enum route_outcome outcome, enum verdict verdict)
-{
-    if (!relay->in_route)
-        return;
-    struct fleet *fleet = relay->lane->router->fleet;
-    struct route_request *request = &relay->placement.request;
-    http_fetch_cancel(&relay->fetch);
-    reply_watch_end(&relay->reply, relay->lane->jreader);
-    const struct reply_usage *usage = &relay->reply.usage;
-    const struct route_result result = {.outcome = outcome,
-                                        .prompt_tokens = usage->prompt_tokens,
-                                        .cached_tokens = usage->cached_tokens,
-                                        .output_tokens = usage->output_tokens};
-
-    int64_t now_us = fleet_lock(fleet);
-    list_remove(&relay->placement.link);
-    if (relay->worker) {
-        struct worker_counts *counts = &relay->worker->counts;
-        counts->requests++;
-        if (usage->prompt_tokens >= 0 && usage->cached_tokens >= 0) {
-            counts->prompt_tokens += (uint64_t)usage->prompt_tokens;
-            counts->cached_tokens += (uint64_t)usage->cached_tokens;
-            counts->predicted_tokens += (uint64_t)MIN(request->cached_tokens, usage->prompt_tokens);
-        }
-        judge(relay, verdict, now_us);
-    }
-    if (verdict == VERDICT_SERVED)
-        convict_suspects(relay, now_us);
-    route_finish(fleet->route, request, &result, now_us);
-    fleet_unlock(fleet, now_us);
-    relay->in_route = false;
-    relay->worker = NULL;
-}
-
-static void relay_free(struct relay *relay, int status)
+void relay_free(struct relay *relay, int status)
 {
     counters_count_reply(&relay->lane->counters, relay->api, status);
     key_free(&relay->key);
@@ -96,244 +21,168 @@ static void relay_free(struct relay *relay, int status)
     free(relay);
 }
 
-static void refuse(struct relay *relay, int status, const char *code, const char *message)
+void relay_refuse(struct relay *relay, int status, const char *code, const char *format, ...)
 {
-    relay->request_headers.len = relay->id_line_len;
+    struct error error;
+    va_list args;
+    va_start(args, format);
+    error_vset(&error, format, args);
+    va_end(args);
+
+    struct buf *headers = &relay->request_headers;
+    headers->len = relay->id_line_len;
     if (status == 429 || status == 503)
-        buf_put(&relay->request_headers, STR("retry-after: 1\r\n"));
-    http_reply_error(relay->call, status, buf_str(&relay->request_headers), code, "%s", message);
+        buf_put(headers, STR("retry-after: 1\r\n"));
+    http_reply_error(relay->call, status, buf_str(headers), code, "%s", error.message);
     relay_free(relay, status);
 }
 
-/* No further attempt can be made, so the client gets the last one's result. */
-static void give_up(struct relay *relay)
+void relay_give_up(struct relay *relay)
 {
-    struct error error;
     if (relay->failure == UV_ETIMEDOUT) {
-        refuse(relay, 504, "worker_timeout", "the worker did not answer in time");
+        relay_refuse(relay, 504, "worker_timeout", "the worker did not answer in time");
     } else if (relay->failure) {
-        error_set(&error, "the worker failed before it answered: %s", uv_strerror(relay->failure));
-        refuse(relay, 502, "worker_failed", error.message);
+        relay_refuse(relay, 502, "worker_failed", "the worker failed before it answered: %s",
+                     relay->fetch.problem);
     } else if (relay->status) {
         http_reply(relay->call, relay->status, buf_str(&relay->reply_headers),
                    buf_str(&relay->error_body));
         relay_free(relay, relay->status);
     } else {
-        refuse(relay, 503, "no_worker", "no worker is up");
+        relay_refuse(relay, 503, "no_worker",
+                     relay->placement.request.pinned
+                         ? "the worker that stores this response is down"
+                         : "no worker is up");
     }
-}
-
-static bool is_worth_retrying(int status)
-{
-    return status == 429 || (status >= 500 && status != 501);
-}
-
-static void on_head(struct http_fetch *fetch, const struct http_head *head)
-{
-    struct relay *relay = owner(fetch);
-    struct buf *headers = &relay->reply_headers;
-    relay->status = head->status;
-    relay->length = head->length;
-    reply_watch_init(&relay->reply,
-                     str_starts(http_header_value(head, "content-type"), "text/event-stream"));
-    buf_clear(&relay->error_body);
-    buf_clear(headers);
-    headers_put_passing(headers, head, true);
-    buf_append(headers, relay->request_headers.data, relay->id_line_len);
-    buf_put(headers, STR("x-warmpath-worker: "));
-    buf_put(headers, str_from(relay->worker->tag));
-    buf_put(headers, STR("\r\n"));
-}
-
-/* The head waits for the body's first bytes: an engine may send it at once and die in prefill. */
-static void commit(struct relay *relay)
-{
-    relay->committed = true;
-    http_reply_begin(relay->call, relay->status, buf_str(&relay->reply_headers), relay->length);
-    http_reply_write(relay->call, buf_str(&relay->error_body));
-    buf_free(&relay->reply_headers);
-    buf_free(&relay->request_headers);
-    if (!http_fetch_sending(&relay->fetch))
-        http_call_drop_body(relay->call);
-    if (!relay->reply.streamed)
-        relay->fetch.silence_max_us = relay->lane->router->config.gap_timeout_us;
-}
-
-static void note_first_token(struct relay *relay)
-{
-    struct router *router = relay->lane->router;
-    int64_t now_us = fleet_lock(router->fleet);
-    route_first_token(router->fleet->route, &relay->placement.request, now_us);
-    convict_suspects(relay, now_us);
-    fleet_unlock(router->fleet, now_us);
-    histogram_add(&relay->lane->counters.first_token, now_us - relay->arrived_us);
-    relay->fetch.silence_max_us = router->config.gap_timeout_us;
-}
-
-static void on_body(struct http_fetch *fetch, struct str data, bool last)
-{
-    struct relay *relay = owner(fetch);
-    if (!relay->committed) {
-        if (is_worth_retrying(relay->status) &&
-            relay->error_body.len + data.len <= ERROR_BODY_BYTES_MAX) {
-            buf_put(&relay->error_body, data);
-            return;
-        }
-        commit(relay);
-    }
-    http_reply_write(relay->call, data);
-    if (!last && !http_reply_flush(relay->call))
-        http_fetch_pause(fetch, true);
-
-    /* Read before writing, so that the lanes do not pass this cache line around. */
-    if (!atomic_load_explicit(&relay->worker->advanced, memory_order_relaxed))
-        relay->worker->advanced = true;
-    bool had_first_token = relay->reply.first_token;
-    reply_watch_feed(&relay->reply, relay->lane->jreader, data);
-    if (relay->reply.first_token && !had_first_token)
-        note_first_token(relay);
-}
-
-/* The client has part of a reply, so it must see a failure, and never a clean end. */
-static void break_off(struct relay *relay, int failure)
-{
-    log_warn("worker %s broke off a reply: %s", relay->worker->name, uv_strerror(failure));
-    if (reply_watch_between_events(&relay->reply) && relay->length == HTTP_LENGTH_UNKNOWN) {
-        struct buf event = {0};
-        api_error_event(&event, relay->api, 502, "worker_failed",
-                        "the worker failed in the middle of its answer");
-        http_reply_write(relay->call, buf_str(&event));
-        buf_free(&event);
-    }
-    end_attempt(relay, ROUTE_CANCELLED, VERDICT_FAULT);
-    http_reply_abort(relay->call);
-    relay_free(relay, 502);
-}
-
-/* Failed connections are always retried, since they cost a fleet nothing. Error replies and
- * timeouts draw on the lane's credit, so that an overloaded fleet is not sent everything thrice. */
-static void retry(struct relay *relay, int failure)
-{
-    struct lane *lane = relay->lane;
-    bool reached = relay->fetch.reached, costly = reached && (!failure || failure == UV_ETIMEDOUT);
-    bool busy = !failure && (relay->status == 429 || relay->status == 503);
-    bool our_shortage = failure == UV_EMFILE || failure == UV_ENFILE || failure == UV_ENOMEM ||
-                        failure == UV_EADDRNOTAVAIL;
-    log_debug("worker %s failed a request: %s", relay->worker->name,
-              failure ? uv_strerror(failure) : "it answered with an error");
-    relay->failure = failure;
-    end_attempt(relay, ROUTE_REFUSED,
-                busy || our_shortage ? VERDICT_NONE
-                : reached            ? VERDICT_SUSPECT
-                                     : VERDICT_UNREACHABLE);
-
-    if (our_shortage) {
-        refuse(relay, 503, "overloaded", "the router has run out of connections or memory");
-    } else if (++relay->failed_attempts == ROUTE_TRIES_MAX || (costly && lane->retry_credit < 1)) {
-        give_up(relay);
-    } else {
-        lane->retry_credit -= costly;
-        relay_submit(relay);
-    }
-}
-
-static void on_end(struct http_fetch *fetch, int failure)
-{
-    struct relay *relay = owner(fetch);
-    if (!failure && fetch->unframed && relay->reply.streamed && !relay->reply.finished)
-        failure = UV_EOF;
-    if (!relay->committed && (failure || is_worth_retrying(relay->status))) {
-        retry(relay, failure);
-    } else if (failure) {
-        break_off(relay, failure);
-    } else {
-        if (!relay->committed)
-            commit(relay);
-        bool served = relay->status < 300;
-        /* Learn first: the client's next turn may arrive the moment that this one ends. */
-        end_attempt(relay, served ? ROUTE_SERVED : ROUTE_REFUSED,
-                    served ? VERDICT_SERVED : VERDICT_NONE);
-        http_reply_end(relay->call);
-        relay_free(relay, relay->status);
-    }
-}
-
-static void forward(struct relay *relay)
-{
-    static const struct http_fetch_events events = {on_head, on_body, on_end};
-    struct lane *lane = relay->lane;
-    const struct config *config = &lane->router->config;
-    const struct route_request *request = &relay->placement.request;
-    /* The slot cannot change while the route has this request on it. */
-    relay->worker = lane->router->fleet->workers[request->worker];
-    if (relay->failed_attempts)
-        counter_add(&lane->counters.retries, 1);
-    if (request->prefills)
-        sharing_sent(lane->router->sharing, relay->worker, &relay->key);
-
-    relay->fetch = (struct http_fetch){
-        .events = &events,
-        .method = STR("POST"),
-        .target = relay->call->head->target,
-        .headers = buf_str(&relay->request_headers),
-        .body = buf_str(&relay->call->body),
-        .silence_max_us =
-            request->streams ? config->first_token_timeout_us : config->reply_timeout_us,
-    };
-    int failure = http_fetch_start(&relay->fetch, lane_pool(lane, relay->worker));
-    if (failure)
-        retry(relay, failure);
 }
 
 void relay_resume(struct placement *placement)
 {
     struct relay *relay = CONTAINER_OF(placement, struct relay, placement);
+    http_call_set_alarm(relay->call, -1);
     histogram_add(&relay->lane->counters.held, clock_now_us() - relay->arrived_us);
-    if (placement->request.worker != ROUTE_NO_WORKER) {
-        forward(relay);
-        return;
+    if (placement->worker) {
+        attempt_start(relay);
+    } else {
+        attempt_cancel(relay);
+        relay_give_up(relay);
     }
-    end_attempt(relay, ROUTE_CANCELLED, VERDICT_NONE);
-    give_up(relay);
+}
+
+/* Why a call cannot be given to the route. */
+enum obstacle {
+    OBSTACLE_NONE,
+    OBSTACLE_UNKNOWN_MODEL,
+    OBSTACLE_UNSALTED,
+    OBSTACLE_RESPONSE_UNHEARD, /* not yet, perhaps */
+    OBSTACLE_RESPONSE_UNKNOWN,
+    OBSTACLE_RESPONSE_LOST,
+};
+
+/* Under the lock. */
+static enum obstacle bind_to_response(struct relay *relay, const struct fleet *fleet)
+{
+    struct route_request *request = &relay->placement.request;
+    const struct response_owner *owner = responses_find(&fleet->responses, relay->stored_response);
+    if (!owner && relay->lane->router->sharing && !relay->awaited_response)
+        return OBSTACLE_RESPONSE_UNHEARD;
+    /* Without tenants any worker may be asked, and the fleet may have a store in common. */
+    if (!owner && !fleet->config->api_keys)
+        return OBSTACLE_NONE;
+    if (!owner || owner->tenant != request->tenant)
+        return OBSTACLE_RESPONSE_UNKNOWN;
+    const struct upstream *worker = fleet_find(fleet, owner->worker);
+    if (!worker)
+        return OBSTACLE_RESPONSE_LOST;
+    if (relay->needs_salting && !(worker->salted_apis >> relay->api & 1))
+        return OBSTACLE_UNSALTED;
+    request->pinned = true;
+    request->only_worker = worker->number;
+    return OBSTACLE_NONE;
+}
+
+/* Under the lock. */
+static enum obstacle choose_group(struct relay *relay, const struct fleet *fleet)
+{
+    const struct model *model = fleet->any_model;
+    if (relay->model.len && !list_empty(&fleet->models) &&
+        !(model = fleet_model(fleet, buf_str(&relay->model))))
+        return OBSTACLE_UNKNOWN_MODEL;
+    enum api group = relay->needs_salting ? relay->api : API_NONE;
+    if (model->members[API_NONE] && !model->members[group])
+        return OBSTACLE_UNSALTED;
+    relay->placement.request.group = model->groups[group];
+    return relay->stored_response ? bind_to_response(relay, fleet) : OBSTACLE_NONE;
+}
+
+static void meet_obstacle(struct relay *relay, enum obstacle obstacle)
+{
+    if (obstacle == OBSTACLE_RESPONSE_UNHEARD) {
+        relay->awaited_response = true;
+        http_call_set_alarm(relay->call, RESPONSE_NEWS_US);
+    } else if (obstacle == OBSTACLE_UNKNOWN_MODEL) {
+        relay_refuse(relay, 404, "model_not_found",
+                     "no worker serves the model '%.*s'; GET /v1/models lists the fleet's",
+                     STR_FMT(str_clip(buf_str(&relay->model), QUOTED_BYTES_MAX)));
+    } else if (obstacle == OBSTACLE_UNSALTED) {
+        relay_refuse(relay, 403, "not_isolated",
+                     "no worker of this model is known to keep tenants' caches apart on this API; "
+                     "the operator can allow it with --tenant-isolation best-effort");
+    } else {
+        relay_refuse(relay, 404, "response_not_found",
+                     obstacle == OBSTACLE_RESPONSE_LOST
+                         ? "the worker that stored this response has left"
+                         : "there is no response with this id");
+    }
 }
 
 void relay_submit(struct relay *relay)
 {
     struct fleet *fleet = relay->lane->router->fleet;
-    struct route_request *request = &relay->placement.request;
-    struct str name = buf_str(&relay->model);
+    enum route_decision decision = ROUTE_UNSERVED;
     reply_watch_init(&relay->reply, false);
 
     int64_t now_us = fleet_lock(fleet);
-    const struct model *model = name.len ? fleet_model(fleet, name) : NULL;
-    bool unknown = name.len && !model && !list_empty(&fleet->models);
-    request->group = model ? model->group : fleet->everyone;
-    enum route_decision decision =
-        unknown ? ROUTE_UNSERVED : route_submit(fleet->route, request, now_us);
+    enum obstacle obstacle = choose_group(relay, fleet);
+    if (!obstacle)
+        decision = route_submit(fleet->route, &relay->placement.request, now_us);
+    if (decision == ROUTE_SENT)
+        fleet_place(fleet, &relay->placement);
     fleet_unlock(fleet, now_us);
 
-    struct error error;
     relay->in_route = decision == ROUTE_SENT || decision == ROUTE_HELD;
-    if (decision == ROUTE_SENT) {
-        forward(relay);
-    } else if (decision == ROUTE_FULL) {
-        error_set(&error,
-                  "the fleet is overloaded, and the limit of %lld waiting requests is reached",
-                  (long long)fleet->config->held_max);
-        refuse(relay, 429, "queue_full", error.message);
-    } else if (unknown) {
-        error_set(&error, "no worker serves the model '%.*s'; GET /v1/models lists the fleet's",
-                  STR_FMT(str_clip(name, QUOTED_BYTES_MAX)));
-        refuse(relay, 404, "model_not_found", error.message);
-    } else if (decision == ROUTE_UNSERVED) {
-        give_up(relay);
+    if (obstacle)
+        meet_obstacle(relay, obstacle);
+    else if (decision == ROUTE_SENT)
+        attempt_start(relay);
+    else if (decision == ROUTE_HELD)
+        http_call_set_alarm(relay->call, fleet->config->hold_timeout_us);
+    else if (decision == ROUTE_FULL)
+        relay_refuse(relay, 429, "queue_full",
+                     "the fleet is overloaded, and the limit of %" PRId64
+                     " waiting requests is reached",
+                     fleet->config->held_max);
+    else
+        relay_give_up(relay);
+}
+
+static void on_alarm(void *context)
+{
+    struct relay *relay = context;
+    if (!relay->in_route) {
+        relay_submit(relay);
+        return;
     }
+    attempt_cancel(relay);
+    relay_refuse(relay, 429, "queue_timeout",
+                 "the fleet is overloaded: no worker had room within %g s",
+                 (double)relay->lane->router->config.hold_timeout_us / SECOND_US);
 }
 
 static void on_client_gone(void *context)
 {
     struct relay *relay = context;
-    end_attempt(relay, ROUTE_CANCELLED, VERDICT_NONE);
+    attempt_cancel(relay);
     relay_free(relay, COUNTERS_CLIENT_LEFT);
 }
 
@@ -358,10 +207,10 @@ struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api)
     list_init(&relay->placement.link);
 
     struct buf *headers = &relay->request_headers;
-    struct str worker_key = buf_str(&lane->router->worker_key_header);
+    struct str worker_key = buf_str(&lane->credentials->worker_key_header);
     headers_put_request_id(headers, call->head, &lane->random);
     relay->id_line_len = headers->len;
-    headers_put_passing(headers, call->head, !worker_key.len);
+    headers_put_passing(headers, call->head, !worker_key.len && !lane->router->config.api_keys);
     buf_put(headers, worker_key);
     if (headers->failed) {
         buf_free(headers);
@@ -371,6 +220,7 @@ struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api)
 
     lane->retry_credit = MIN(lane->retry_credit + RETRY_CREDIT_PER_CALL, RELAY_RETRY_CREDIT_MAX);
     call->owner = relay;
+    call->on_alarm = on_alarm;
     call->on_gone = on_client_gone;
     call->on_drained = on_client_drained;
     return relay;

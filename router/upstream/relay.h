@@ -4,7 +4,8 @@
  *      ^                    |
  *      +-- retry, elsewhere-+    only while the client has been sent nothing
  *
- * It frees itself when the call ends, however that happens. */
+ * relay.c finds it a worker, and attempt.c talks to that worker. It frees itself when the call
+ * ends, however that happens. */
 #pragma once
 
 #include "proto/reply_watch.h"
@@ -18,13 +19,15 @@ struct relay {
     /* Filled in by the caller between new and submit. */
     struct placement placement;
     struct key key;
-    struct buf model; /* empty if the body names none */
+    struct buf model;         /* empty if the body names none */
+    uint64_t stored_response; /* the id of one that the call refers to, or 0 */
+    bool needs_salting;       /* only a worker that honours salts may have it */
 
     struct lane *lane;
     struct http_call *call;
     enum api api;
     int64_t arrived_us;
-    bool in_route;
+    bool in_route, awaited_response;
     struct buf request_headers; /* begins with the request id's line */
     size_t id_line_len;
 
@@ -36,6 +39,7 @@ struct relay {
     int64_t length;
     struct buf reply_headers;
     bool committed; /* the client has been sent the reply's head */
+    bool response_noted;
 
     /* Earlier attempts. */
     struct buf error_body; /* a worker's error, kept in case no other does better */
@@ -49,3 +53,18 @@ struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api)
 void relay_submit(struct relay *relay);
 /* A held request has been released. */
 void relay_resume(struct placement *placement);
+
+/* Each of these ends the relay. */
+void relay_refuse(struct relay *relay, int status, const char *code, const char *format, ...)
+    PRINTF_LIKE(4);
+/* No further attempt can be made, so the client gets the last one's result. */
+void relay_give_up(struct relay *relay);
+/* After the call has been answered with `status`. */
+void relay_free(struct relay *relay, int status);
+
+/* ---- attempt.c ---- */
+
+/* Sends the request to the worker in its placement. */
+void attempt_start(struct relay *relay);
+/* Gives back whatever the relay holds in the route, and blames nobody. */
+void attempt_cancel(struct relay *relay);

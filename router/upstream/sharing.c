@@ -11,7 +11,7 @@ enum { TICK_MS = 10, OUTBOX_BYTES_MAX = 8 * 1024 * 1024 };
 
 /* What the lanes have sent since the last update. */
 struct outbox {
-    struct buf prompts; /* of struct sent_prompt, whose `blocks` are set when it is published */
+    struct buf holdings; /* of struct holding, whose `blocks` are set when it is published */
     struct buf blocks;
 };
 
@@ -32,16 +32,12 @@ struct sharing {
     uv_async_t wake;
 };
 
-void sharing_sent(struct sharing *sharing, const struct upstream *worker, const struct key *key)
+static void post(struct sharing *sharing, struct holding holding)
 {
-    if (!sharing || !key->count)
-        return;
-    struct sent_prompt prompt = {worker->identity, NULL,
-                                 MIN(key->count, (size_t)RECORDS_BLOCKS_MAX)};
     pthread_mutex_lock(&sharing->lock);
     if (sharing->outbox.blocks.len < OUTBOX_BYTES_MAX) {
-        buf_append(&sharing->outbox.prompts, &prompt, sizeof prompt);
-        buf_append(&sharing->outbox.blocks, key->blocks, prompt.count * sizeof *key->blocks);
+        buf_append(&sharing->outbox.holdings, &holding, sizeof holding);
+        buf_append(&sharing->outbox.blocks, holding.blocks, holding.count * sizeof *holding.blocks);
     }
     bool wakes = sharing->is_quiet;
     sharing->is_quiet = false;
@@ -50,24 +46,38 @@ void sharing_sent(struct sharing *sharing, const struct upstream *worker, const 
         uv_async_send(&sharing->wake);
 }
 
-/* Returns how many prompts are now in `spare`. */
+void sharing_sent(struct sharing *sharing, const struct upstream *worker, const struct key *key)
+{
+    if (sharing && key->count)
+        post(sharing, (struct holding){worker->identity, key->blocks,
+                                       .count = MIN(key->count, (size_t)RECORDS_BLOCKS_MAX)});
+}
+
+void sharing_stored(struct sharing *sharing, const struct response_owner *owner)
+{
+    if (sharing)
+        post(sharing,
+             (struct holding){owner->worker, .response = owner->id, .tenant = owner->tenant});
+}
+
+/* Returns how many holdings are now in `spare`. */
 static size_t take_outbox(struct sharing *sharing)
 {
     struct outbox *taken = &sharing->spare, emptied = *taken;
-    buf_clear(&emptied.prompts);
+    buf_clear(&emptied.holdings);
     buf_clear(&emptied.blocks);
     pthread_mutex_lock(&sharing->lock);
     *taken = sharing->outbox;
     sharing->outbox = emptied;
-    sharing->is_quiet = !taken->prompts.len;
+    sharing->is_quiet = !taken->holdings.len;
     pthread_mutex_unlock(&sharing->lock);
 
-    struct sent_prompt *prompts = (struct sent_prompt *)taken->prompts.data;
+    struct holding *holdings = (struct holding *)taken->holdings.data;
     size_t count =
-        taken->prompts.failed || taken->blocks.failed ? 0 : taken->prompts.len / sizeof *prompts;
+        taken->holdings.failed || taken->blocks.failed ? 0 : taken->holdings.len / sizeof *holdings;
     const struct key_block *blocks = (const struct key_block *)taken->blocks.data;
-    for (size_t i = 0; i < count; blocks += prompts[i++].count)
-        prompts[i].blocks = blocks;
+    for (size_t i = 0; i < count && blocks; blocks += holdings[i++].count)
+        holdings[i].blocks = blocks;
     return count;
 }
 
@@ -94,14 +104,14 @@ static size_t take_loads(struct sharing *sharing)
 static void publish(struct sharing *sharing)
 {
     int64_t now_us = clock_now_us();
-    size_t prompt_count = take_outbox(sharing);
+    size_t holding_count = take_outbox(sharing);
     if (!sharing->affinity.up ||
-        (!prompt_count && !sharing->was_busy && now_us - sharing->published_us < IDLE_UPDATE_US))
+        (!holding_count && !sharing->was_busy && now_us - sharing->published_us < IDLE_UPDATE_US))
         return;
     sharing->published_us = now_us;
     size_t load_count = take_loads(sharing);
-    affinity_publish(&sharing->affinity, (struct sent_prompt *)sharing->spare.prompts.data,
-                     prompt_count, sharing->loads, load_count);
+    affinity_publish(&sharing->affinity, (struct holding *)sharing->spare.holdings.data,
+                     holding_count, sharing->loads, load_count);
 }
 
 static void apply_leases(struct sharing *sharing)
@@ -151,21 +161,25 @@ static void on_loads(struct records_reader *reader, uint64_t router,
     apply_leases(sharing);
 }
 
-static void on_prompt(struct records_reader *reader, const struct sent_prompt *prompt)
+static void on_holding(struct records_reader *reader, const struct holding *holding)
 {
     struct fleet *fleet = CONTAINER_OF(reader, struct sharing, affinity.reader)->fleet;
-    const struct upstream *worker = fleet_find(fleet, prompt->worker);
+    const struct upstream *worker = fleet_find(fleet, holding->worker);
     if (!worker)
         return;
     int64_t now_us = fleet_lock(fleet);
-    route_remote_sent(fleet->route, worker->number, prompt->blocks, prompt->count);
+    if (holding->response)
+        responses_add(&fleet->responses, &(struct response_owner){
+                                             holding->response, holding->worker, holding->tenant});
+    else
+        route_remote_sent(fleet->route, worker->number, holding->blocks, holding->count);
     fleet_unlock(fleet, now_us);
 }
 
 static void on_up(struct affinity *affinity)
 {
     FLEET_EACH (worker, CONTAINER_OF(affinity, struct sharing, affinity)->fleet)
-        affinity_load_table(affinity, worker->identity);
+        affinity_load_tables(affinity, worker->identity);
 }
 
 struct sharing *sharing_start(struct router *router, struct error *error)
@@ -178,8 +192,9 @@ struct sharing *sharing_start(struct router *router, struct error *error)
     struct affinity *affinity = &sharing->affinity;
     sharing->fleet = router->fleet;
     sharing->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    affinity->reader = (struct records_reader){.on_prompt = on_prompt, .on_loads = on_loads};
+    affinity->reader = (struct records_reader){.on_holding = on_holding, .on_loads = on_loads};
     affinity->on_up = on_up;
+    affinity->server.tls = router->client_tls;
     arc4random_buf(&affinity->reader.own_router, sizeof affinity->reader.own_router);
     if (affinity_start(affinity, &router->loop, router->config.redis,
                        router->config.redis_password_file, error)) {
@@ -209,8 +224,8 @@ void sharing_free(struct sharing *sharing)
         return;
     affinity_free(&sharing->affinity);
     leases_expire(&sharing->leases, INT64_MAX);
-    struct buf *buffers[] = {&sharing->outbox.prompts, &sharing->outbox.blocks,
-                             &sharing->spare.prompts, &sharing->spare.blocks};
+    struct buf *buffers[] = {&sharing->outbox.holdings, &sharing->outbox.blocks,
+                             &sharing->spare.holdings, &sharing->spare.blocks};
     for (size_t i = 0; i < COUNT(buffers); i++)
         buf_free(buffers[i]);
     free(sharing);
@@ -229,5 +244,11 @@ bool sharing_has_loaded(const struct sharing *sharing)
 void sharing_forget(struct sharing *sharing, const struct upstream *worker)
 {
     if (sharing)
-        affinity_drop_table(&sharing->affinity, worker->identity);
+        affinity_drop_tables(&sharing->affinity, worker->identity);
+}
+
+void sharing_load(struct sharing *sharing, const struct upstream *worker)
+{
+    if (sharing)
+        affinity_load_tables(&sharing->affinity, worker->identity);
 }

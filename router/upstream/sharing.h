@@ -15,6 +15,10 @@ bool sharing_has_loaded(const struct sharing *sharing);
 
 /* From any lane. Copies the key. */
 void sharing_sent(struct sharing *sharing, const struct upstream *worker, const struct key *key);
+void sharing_stored(struct sharing *sharing, const struct response_owner *owner);
+
+/* A worker has joined, and other routers may have been using it. */
+void sharing_load(struct sharing *sharing, const struct upstream *worker);
 
 /* The worker's cache is empty, so its table is wrong. */
 void sharing_forget(struct sharing *sharing, const struct upstream *worker);

@@ -46,5 +46,6 @@ void upstream_free(struct upstream *worker)
     url_free(&worker->url);
     free(worker->name);
     free(worker->models);
+    free(worker->monitor);
     free(worker);
 }

@@ -23,6 +23,9 @@ struct upstream {
     /* Under the fleet's lock. */
     struct health health;
     bool up;
+    unsigned salted_apis; /* see upstream_salted_apis() */
+    size_t placements;    /* requests that point to it */
+    struct list retired;
     struct model **models;
     size_t model_count;
     struct worker_counts counts;
@@ -31,7 +34,9 @@ struct upstream {
     /* Set by any lane when a reply advances, and cleared by each probe. */
     atomic_bool advanced;
 
-    struct monitor *monitor; /* the control thread's */
+    /* The control thread's. */
+    struct monitor *monitor; /* owned, and stopped before it is freed */
+    bool is_listed;
 
     size_t pool_count;
     struct http_pool pools[]; /* one for each lane, which sets it up on first use */

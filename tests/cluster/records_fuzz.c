@@ -5,13 +5,13 @@
 
 static struct buf last_packed;
 
-static void on_prompt(struct records_reader *reader, const struct sent_prompt *prompt)
+static void on_holding(struct records_reader *reader, const struct holding *holding)
 {
     (void)reader;
-    for (size_t i = 0; i < prompt->count; i++)
-        assert(prompt->blocks[i].end > (i ? prompt->blocks[i - 1].end : 0));
+    for (size_t i = 0; i < holding->count; i++)
+        assert(holding->blocks[i].end > (i ? holding->blocks[i - 1].end : 0));
     buf_clear(&last_packed);
-    records_pack_prompt(&last_packed, prompt);
+    records_pack_holding(&last_packed, holding);
 }
 
 static void on_loads(struct records_reader *reader, uint64_t router,
@@ -25,10 +25,10 @@ static void on_loads(struct records_reader *reader, uint64_t router,
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct records_reader reader = {on_prompt, on_loads, .own_router = 1};
+    struct records_reader reader = {on_holding, on_loads, .own_router = 1};
     struct str bytes = {(const char *)data, size};
     records_read_update(&reader, bytes);
-    if (records_read_prompt(&reader, bytes)) {
+    if (records_read_holding(&reader, bytes)) {
         struct buf first = last_packed, update = {0};
         last_packed = (struct buf){0};
         records_pack_update(&update, 2, &(struct shared_load){.worker = 3, .in_flight = 4}, 1);

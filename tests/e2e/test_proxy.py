@@ -9,20 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.programs import free_port, wait_until
-from tests.support.router import CHAT, Router, chat, read_until
+from tests.support.router import CHAT, PATHS, Router, chat, read_until
 from tests.support.standin import DONE, Standin, event, token, usage
-
-PATHS = [
-    CHAT,
-    "/v1/completions",
-    "/v1/messages?beta=true",
-    "/v1/responses",
-    "/v1/embeddings",
-    "/v1/messages/count_tokens",
-    "/v1/responses/input_tokens",
-    "/tokenize",
-    "/v1/tokenize",
-]
 
 ODD_BODY = rb"""{ "zeta": 1.0, "model": "m", "seed": 12345678901234567890123,
   "messages": [{"role": "narrator", "mood": {"a": null},

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import signal
 import socket
 import urllib.request
 from dataclasses import dataclass
@@ -12,6 +13,17 @@ from pathlib import Path
 from tests.support.programs import Process, free_port, program, wait_until
 
 CHAT = "/v1/chat/completions"
+PATHS = [
+    CHAT,
+    "/v1/completions",
+    "/v1/messages?beta=true",
+    "/v1/responses",
+    "/v1/embeddings",
+    "/v1/messages/count_tokens",
+    "/v1/responses/input_tokens",
+    "/tokenize",
+    "/v1/tokenize",
+]
 
 
 def chat(*texts, model="m", system=None, **options):
@@ -114,6 +126,17 @@ class Router(Process):
         wait_until(
             lambda: not self.total("in_flight") and not self.state()["held"], "an idle router"
         )
+
+    def reload(self):
+        """Whether it worked."""
+        seen = len(self.output())
+        self.popen.send_signal(signal.SIGHUP)
+        wait_until(lambda: " reload" in self.output()[seen:], "the reload")
+        return "info  reloaded" in self.output()[seen:]
+
+    def cpu_seconds(self):
+        fields = Path(f"/proc/{self.popen.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.popen.pid}/fd"))

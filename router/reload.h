@@ -1,0 +1,14 @@
+/* The settings that can change while the router runs: workers, keys and certificates. */
+#pragma once
+
+#include "router/router.h"
+
+/* Puts those of `config` into effect: all of them, or on failure none. On the control thread. */
+int reload_apply(struct router *router, const struct config *config, struct error *error);
+
+/* Reads the settings again, as on SIGHUP, and logs the result. */
+void reload_from_sources(struct router *router);
+
+/* Call at each tick. Takes out the workers that are no longer listed, and frees those that nothing
+ * uses any more. */
+void reload_tidy(struct router *router, bool newcomers_are_probed);
