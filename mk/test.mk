@@ -29,13 +29,17 @@ $(VENV)/installed: tests/requirements.txt | test-packages
 	$(VENV)/bin/pip install --quiet --requirement $<
 	@touch $@
 
-.PHONY: test test-packages test-programs units fuzz fuzzers lint lint-c lint-python format
+.PHONY: test soak test-packages test-programs units fuzz fuzzers lint lint-c lint-python format
 test: $(VENV)/installed
 	@$(MAKE) test-programs
 	@$(MAKE) VARIANT=asan test-programs units
 	@$(MAKE) VARIANT=tsan all units
 	@$(MAKE) fuzz
 	$(VENV)/bin/pytest -q
+
+soak: $(VENV)/installed
+	@$(MAKE) all
+	$(VENV)/bin/python -m tests.soak.soak $(SOAK_FLAGS)
 
 test-packages:
 	@scripts/install-packages build test

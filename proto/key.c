@@ -19,6 +19,8 @@ enum {
     MEDIUM_WEIGHT = 4096,
     /* What a chat template adds around a message, over the role's own bytes. */
     MESSAGE_WEIGHT = 12,
+    THIN_FIRST_BLOCKS = 8,
+    THIN_STRIDE = 8,
 };
 
 #define BILLING_LINE "x-anthropic-billing-header:"
@@ -280,6 +282,16 @@ int key_build(struct key *key, enum api api, const struct jvalue *body)
 int key_build_salted(struct key *key, enum api api, const struct jvalue *body, struct str salt)
 {
     return build(key, api, body, &(struct jvalue){.type = JVALUE_STRING, .span = 1, .text = salt});
+}
+
+void key_thin(struct key *key)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < key->count; i++)
+        if (i < THIN_FIRST_BLOCKS || i % THIN_STRIDE == 0 || i + 1 == key->count ||
+            key->blocks[i + 1].part != key->blocks[i].part)
+            key->blocks[kept++] = key->blocks[i];
+    key->count = kept;
 }
 
 void key_free(struct key *key)

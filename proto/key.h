@@ -43,4 +43,8 @@ struct key {
 int key_build(struct key *key, enum api api, const struct jvalue *body);
 /* The key that the body will have once `salt` has replaced its own cache_salt. */
 int key_build_salted(struct key *key, enum api api, const struct jvalue *body, struct str salt);
+/* Keeps the first few blocks, the last of each part, and every eighth: enough for an engine that
+ * does not say which blocks it holds, at a fraction of the index's work. A thinned key is still a
+ * prefix of its next turn's. */
+void key_thin(struct key *key);
 void key_free(struct key *key);

@@ -137,10 +137,13 @@ static void route_call(struct lane *lane, struct http_call *call, enum api api,
     struct route_request *request = &relay->placement.request;
     request->tenant = caller ? caller->tenant_id : 0;
     relay->stored_response = response_id_of(api_response_id(call->head->path));
-    if (!read_priority(lane, call->head, &request->priority))
+    if (!read_priority(lane, call->head, &request->priority)) {
         relay_refuse(relay, 400, "bad_priority", "x-warmpath-priority must be a whole number");
-    else if (api == API_STORED_RESPONSE || read_body(relay, caller))
+    } else if (api == API_STORED_RESPONSE || read_body(relay, caller)) {
+        if (!lane->router->fleet->knows_blocks)
+            key_thin(&relay->key);
         relay_submit(relay);
+    }
     jreader_trim(lane->jreader);
 }
 

@@ -68,6 +68,7 @@ static void apply(struct cache_feed *feed, const Warmpath__KvEvents *events)
     if (feed->reader.restarted)
         sharing_forget(feed->router->sharing, feed->worker);
     if (events->snapshot_begins) {
+        fleet->knows_blocks = true;
         int64_t now_us = fleet_lock(fleet);
         route_worker_set_exact(fleet->route, feed->worker->number, true);
         fleet_unlock(fleet, now_us);

@@ -49,6 +49,9 @@ struct fleet {
     struct list retired; /* out of the fleet, but still in use */
     size_t retired_count;
     struct responses responses;
+    /* Set for good once a worker says which blocks it holds; until then keys are thinned. Any
+     * thread may read it without the lock. */
+    atomic_bool knows_blocks;
 
     /* On the control loop: wakes the route when time alone releases a request. */
     uv_async_t rearm;

@@ -97,11 +97,13 @@ UNIT_TEST(a_turns_key_is_a_prefix_of_the_next)
         buf_put(&json, STR("{'messages':["));
         for (uint32_t turn = 0; turn < 8; turn++) {
             buf_printf(&json, "{'role':'%s','content':'", turn % 2 ? "assistant" : "user");
-            for (uint64_t left = random_below(&random, 700); left; left--)
+            for (uint64_t left = random_below(&random, turn % 3 ? 700 : 7000); left; left--)
                 buf_put(&json, random_below(&random, 9) ? STR("a") : STR("\\ud83d\\ude00"));
             buf_put(&json, STR("'}]}"));
 
             struct key key = key_of(API_CHAT, buf_cstr(&json));
+            if (conversation % 2)
+                key_thin(&key);
             const struct key_block *last = &key.blocks[key.count - 1];
             assert_int_equal(shared_blocks(&before, &key), before.count);
             assert_true(key.count > before.count && last->end == key.weight);

@@ -1,0 +1,40 @@
+/* Whatever the body, it ends with our salt and no other, and with every other member as it was. */
+#include <assert.h>
+
+#include "proto/key.h"
+#include "router/front/salt.h"
+
+static size_t count_others(const struct jvalue *body)
+{
+    size_t values = 0;
+    JVALUE_EACH (member, body)
+        values += str_is_nocase(member->key, "cache_salt") ? 0 : member->span;
+    return values;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct error error;
+    struct salt salt;
+    struct key before = {0}, after = {0};
+    struct buf text = {0};
+    struct jreader *reader = jreader_new();
+    buf_append(&text, data, size);
+    const struct jvalue *body = jreader_borrow(reader, &text, &error);
+    if (body && !salt_make(&salt, STR("secret"), STR("tenant"), body, &error)) {
+        size_t others = count_others(body);
+        key_build_salted(&before, API_CHAT, body, salt_text(&salt));
+        salt_splice(&text, body, API_CHAT, &salt);
+
+        body = jreader_borrow(reader, &text, &error);
+        assert(body && count_others(body) == others && body->span == others + 2);
+        assert(str_equal(jvalue_text(jvalue_get(body, "cache_salt")), salt_text(&salt)));
+        key_build(&after, API_CHAT, body);
+        assert(after.scope == before.scope && after.weight == before.weight);
+    }
+    key_free(&before);
+    key_free(&after);
+    buf_free(&text);
+    jreader_free(reader);
+    return 0;
+}
