@@ -155,7 +155,7 @@ static void draw_capacity(struct plot *plot, const struct section *section)
     }
     plot_axes(plot);
     plot_goal(plot, 100 * GOAL_SHARE,
-              rows[0].capacity < 0 ? "goal; only one load was run" : "capacity");
+              comparison->rows[0].capacity < 0 ? "goal; only one load was run" : "capacity");
     for (size_t i = comparison->row_count; i--;) {
         size_t order[ROW_POINTS_MAX];
         row_order_points(&rows[i], order);

@@ -157,14 +157,22 @@ def test_failures_are_counted_by_cause(start, tmp_path):
 
     fault = event({"error": {"message": "out of KV"}})
     cases = [
-        (lambda call: call.reply({"error": {"message": "slow\x1b down"}}, 429), "HTTP 429", "slow  down"),
+        (
+            lambda call: call.reply({"error": {"message": "slow\x1b down"}}, 429),
+            "HTTP 429",
+            "slow  down",
+        ),
         (lambda call: call.reply(b"bad \xff gateway", 502), "HTTP 502", "bad ? gateway"),
-        (lambda call: stream(call, token(), fault[:9], fault[9:], DONE), "an error in the stream", "out of KV"),
+        (
+            lambda call: stream(call, token(), fault[:9], fault[9:], DONE),
+            "an error in the stream",
+            "out of KV",
+        ),
         (break_off, "the stream broke off", ""),
         (lambda call: stream(call, token()), "the stream ended early", ""),
         (lambda call: call.reply({"choices": []}), "no streamed token in the reply", ""),
         (lambda call: call.hang(), "silent for longer than --timeout", ""),
-    ]  # fmt: skip
+    ]
     acts = [act for act, _, _ in cases] + [answer]
     standin = scripted(start, lambda call, number: acts[number % len(acts)](call))
     trace = steady_trace(tmp_path, 2 * len(acts))
