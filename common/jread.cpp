@@ -5,7 +5,6 @@
 #include <charconv>
 #include <cmath>
 #include <new>
-#include <vector>
 
 extern "C" {
 #include "common/jread.h"
@@ -18,7 +17,9 @@ static_assert(BUF_PADDING >= simdjson::SIMDJSON_PADDING);
 
 struct jreader {
     od::parser parser;
-    std::vector<jvalue> values;
+    struct buf room = {}; /* for the values; `len` is not kept */
+    jvalue *values = nullptr;
+    uint32_t count = 0, capacity = 0;
     struct buf copy = {};
     bool saw_broken_escape = false;
 };
@@ -26,15 +27,19 @@ struct jreader {
 namespace
 {
 
-constexpr size_t KEPT_BYTES_MAX = 2 * MIB;
+constexpr size_t KEPT_BYTES_MAX = 8 * MIB;
 
-str token_of(od::value &value)
+/* A token runs up to the next, so only white space can follow it. */
+simdjson_inline str token_of(od::value &value)
 {
     std::string_view token = value.raw_json_token();
-    return str_trim({token.data(), token.size()});
+    size_t len = token.size();
+    while (static_cast<unsigned char>(token[len - 1]) <= ' ' && len > 1)
+        len--;
+    return {token.data(), len};
 }
 
-error_code read_string(jreader &reader, od::value &value, str &text)
+simdjson_inline error_code read_string(jreader &reader, od::value &value, str &text)
 {
     str quoted = token_of(value);
     text = {quoted.data + 1, quoted.len - 2};
@@ -49,84 +54,109 @@ error_code read_string(jreader &reader, od::value &value, str &text)
     return simdjson::SUCCESS;
 }
 
-error_code read_value(jreader &reader, od::value value, str key, int depth);
-
-error_code read_members(jreader &reader, od::value &value, int depth, size_t &count)
+error_code grow(jreader &reader)
 {
-    od::object object;
-    SIMDJSON_TRY(value.get_object().get(object));
-    for (auto member : object) {
-        std::string_view key;
-        od::value child;
-        od::raw_json_string spelt;
-        size_t position = reader.values.size();
-        SIMDJSON_TRY(member.key().get(spelt));
-        SIMDJSON_TRY(member.unescaped_key().get(key));
-        SIMDJSON_TRY(member.value().get(child));
-        SIMDJSON_TRY(read_value(reader, child, {key.data(), key.size()}, depth + 1));
-        reader.values[position].source = spelt.raw() - 1;
-        count++;
-    }
-    return simdjson::SUCCESS;
-}
-
-error_code read_elements(jreader &reader, od::value &value, int depth, size_t &count)
-{
-    od::array array;
-    SIMDJSON_TRY(value.get_array().get(array));
-    for (auto element : array) {
-        od::value child;
-        SIMDJSON_TRY(element.get(child));
-        SIMDJSON_TRY(read_value(reader, child, {}, depth + 1));
-        count++;
-    }
-    return simdjson::SUCCESS;
-}
-
-error_code read_value(jreader &reader, od::value value, str key, int depth)
-{
-    size_t position = reader.values.size();
-    if (depth > JREAD_DEPTH_MAX)
-        return simdjson::DEPTH_ERROR;
-    if (position == JREAD_VALUES_MAX)
+    if (reader.count == JREAD_VALUES_MAX)
         return simdjson::CAPACITY;
-    reader.values.emplace_back();
+    uint32_t capacity = MIN(2 * reader.capacity + 64, static_cast<uint32_t>(JREAD_VALUES_MAX));
+    reader.room.failed = false;
+    if (!buf_reserve(&reader.room, capacity * sizeof(jvalue)))
+        return simdjson::MEMALLOC;
+    reader.values = reinterpret_cast<jvalue *>(reader.room.data);
+    reader.capacity = capacity;
+    return simdjson::SUCCESS;
+}
 
-    jvalue result = {};
+error_code read_members(jreader &reader, od::value value, int depth);
+error_code read_elements(jreader &reader, od::value value, int depth);
+
+/* Inlined and written in place: a body may have a value for every few bytes. */
+simdjson_inline error_code read_value(jreader &reader, od::value value, str key, const char *source,
+                                      int depth)
+{
+    if (reader.count == reader.capacity)
+        SIMDJSON_TRY(grow(reader));
+    jvalue &result = reader.values[reader.count++];
+    result.span = 1;
+    result.count = 0;
+    result.key = key;
+    result.source = source;
+    result.text = {};
+
     od::json_type type;
     bool truth = false;
     SIMDJSON_TRY(value.type().get(type));
     switch (type) {
     case od::json_type::object:
         result.type = JVALUE_OBJECT;
-        SIMDJSON_TRY(read_members(reader, value, depth, result.count));
-        break;
+        return depth > JREAD_DEPTH_MAX ? simdjson::DEPTH_ERROR : read_members(reader, value, depth);
     case od::json_type::array:
         result.type = JVALUE_ARRAY;
-        SIMDJSON_TRY(read_elements(reader, value, depth, result.count));
-        break;
+        return depth > JREAD_DEPTH_MAX ? simdjson::DEPTH_ERROR
+                                       : read_elements(reader, value, depth);
     case od::json_type::string:
         result.type = JVALUE_STRING;
-        SIMDJSON_TRY(read_string(reader, value, result.text));
-        break;
+        return read_string(reader, value, result.text);
     case od::json_type::number:
         result.type = JVALUE_NUMBER;
         result.text = token_of(value);
-        SIMDJSON_TRY(value.get_double().get(result.number));
-        break;
+        return value.get_double().get(result.number);
     case od::json_type::boolean:
         SIMDJSON_TRY(value.get_bool().get(truth));
         result.type = truth ? JVALUE_TRUE : JVALUE_FALSE;
-        break;
-    case od::json_type::null:
-        if (value.is_null().get(truth) || !truth)
-            return simdjson::N_ATOM_ERROR;
-        break;
+        return simdjson::SUCCESS;
+    default:
+        result.type = JVALUE_NULL;
+        return value.is_null().get(truth) || !truth ? simdjson::N_ATOM_ERROR : simdjson::SUCCESS;
     }
-    result.key = key;
-    result.span = static_cast<uint32_t>(reader.values.size() - position);
-    reader.values[position] = result;
+}
+
+error_code close_parent(jreader &reader, uint32_t parent, size_t children)
+{
+    reader.values[parent].span = reader.count - parent;
+    reader.values[parent].count = children;
     return simdjson::SUCCESS;
+}
+
+error_code read_members(jreader &reader, od::value value, int depth)
+{
+    uint32_t parent = reader.count - 1;
+    size_t children = 0;
+    od::object object;
+    SIMDJSON_TRY(value.get_object().get(object));
+    for (auto member : object) {
+        od::raw_json_string spelt;
+        od::value child;
+        SIMDJSON_TRY(member.key().get(spelt));
+        /* Keys are short and seldom escaped, and a copy would cost more than the rest of a member.
+         */
+        const char *end = spelt.raw();
+        while (*end != '"' && *end != '\\')
+            end++;
+        std::string_view key(spelt.raw(), end - spelt.raw());
+        if (*end != '"')
+            SIMDJSON_TRY(member.unescaped_key().get(key));
+        SIMDJSON_TRY(member.value().get(child));
+        SIMDJSON_TRY(
+            read_value(reader, child, {key.data(), key.size()}, spelt.raw() - 1, depth + 1));
+        children++;
+    }
+    return close_parent(reader, parent, children);
+}
+
+error_code read_elements(jreader &reader, od::value value, int depth)
+{
+    uint32_t parent = reader.count - 1;
+    size_t children = 0;
+    od::array array;
+    SIMDJSON_TRY(value.get_array().get(array));
+    for (auto element : array) {
+        od::value child;
+        SIMDJSON_TRY(element.get(child));
+        SIMDJSON_TRY(read_value(reader, child, {}, nullptr, depth + 1));
+        children++;
+    }
+    return close_parent(reader, parent, children);
 }
 
 error_code read_document(jreader &reader, str text)
@@ -144,7 +174,7 @@ error_code read_document(jreader &reader, str text)
     if (closer != (opener == '{' ? '}' : ']'))
         return simdjson::INCOMPLETE_ARRAY_OR_OBJECT;
     SIMDJSON_TRY(document.get_value().get(root));
-    SIMDJSON_TRY(read_value(reader, root, {}, 1));
+    SIMDJSON_TRY(read_value(reader, root, {}, nullptr, 1));
     return document.current_location().error() ? simdjson::SUCCESS : simdjson::TRAILING_CONTENT;
 }
 
@@ -169,26 +199,23 @@ jreader *jreader_new(void)
 
 void jreader_free(jreader *reader)
 {
-    if (reader)
-        buf_free(&reader->copy);
+    if (!reader)
+        return;
+    buf_free(&reader->copy);
+    buf_free(&reader->room);
     delete reader;
 }
 
 const jvalue *jreader_borrow(jreader *reader, const struct buf *text, struct error *error)
 {
     str json = str_without_bom(buf_str(text));
-    reader->values.clear();
+    reader->count = 0;
     reader->saw_broken_escape = false;
 
-    error_code code = simdjson::MEMALLOC;
-    try {
-        if (!text->failed)
-            code = read_document(*reader, json);
-    } catch (const std::bad_alloc &) {
-    }
+    error_code code = text->failed ? simdjson::MEMALLOC : read_document(*reader, json);
     if (code)
         describe(code, error);
-    return code ? nullptr : reader->values.data();
+    return code ? nullptr : reader->values;
 }
 
 const jvalue *jreader_parse(jreader *reader, str text, struct error *error)
@@ -219,6 +246,7 @@ void jreader_trim(jreader *reader)
     if (reader->parser.capacity() <= KEPT_BYTES_MAX)
         return;
     buf_free(&reader->copy);
+    buf_free(&reader->room);
     *reader = jreader();
 }
 

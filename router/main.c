@@ -1,9 +1,18 @@
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 
 #include "common/descriptors.h"
 #include "common/log.h"
 #include "router/router.h"
+
+/* glibc would map and unmap each large body, and faulting in its pages costs more than reading it.
+ */
+static void keep_freed_memory(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 64 * MIB);
+}
 
 int main(int argc, char **argv)
 {
@@ -15,6 +24,7 @@ int main(int argc, char **argv)
         log_set_level(router.config.log_level);
         signal(SIGPIPE, SIG_IGN);
         descriptors_raise_limit();
+        keep_freed_memory();
         status = router_run(&router, &error) ? 1 : 0;
     }
     if (status)
