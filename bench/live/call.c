@@ -69,7 +69,7 @@ static const char *transport_cause(const struct call *call, int status)
         return call->fetch.reached ? "silent for longer than --timeout" : "no connection in time";
     if (status == UV_EOF || status == UV_ECONNRESET)
         return call->status ? "the stream broke off" : "closed without a reply";
-    return uv_strerror(status);
+    return call->fetch.problem ? call->fetch.problem : uv_strerror(status);
 }
 
 static void judge(struct call *call, int status)

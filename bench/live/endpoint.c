@@ -96,7 +96,8 @@ static int find_model(struct endpoint *endpoint, struct error *error)
     call_quote_error(detail, endpoint->reader, buf_str(&get.body));
     http_get_cancel(&get);
     if (get.status < 0)
-        return error_set(error, "%s", uv_strerror(get.status));
+        return error_set(error, "%s",
+                         get.fetch.problem ? get.fetch.problem : uv_strerror(get.status));
     if (endpoint->model_id.len)
         return 0;
     if (get.status == HTTP_STATUS_OK)

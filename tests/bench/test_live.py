@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from tests.e2e.test_tls import Identity
 from tests.support.bench import bench, command, environment, measure, write_trace
 from tests.support.programs import free_port, wait_until
 from tests.support.router import Router
@@ -222,6 +223,16 @@ def test_each_target_gets_its_own_key_and_model(start, tmp_path):
         assert not any("ignore_eos" in call.json for call in standin.calls)
     assert "sesame" not in done.stdout + done.stderr
     assert "2 sent of 2, 0 open, 0 failed" in done.stderr
+
+
+def test_an_https_target_must_have_a_trusted_certificate(start, tmp_path, monkeypatch):
+    identity = Identity(tmp_path, "endpoint")
+    standin = start(Standin(answer, tls=identity.server_context()))
+    run = ("replay", *steady_trace(tmp_path, 5), "--target", standin.url)
+    assert "self-signed" in bench(*run, status=1).stderr
+    monkeypatch.setenv("SSL_CERT_FILE", str(identity.cert))
+    (row,) = rows(measure(tmp_path, *run)[0])
+    assert (row["url"], row["requests"], row["failures"]) == (standin.url, 5, 0)
 
 
 def test_an_endpoint_that_cannot_answer_is_named_at_once(start):
