@@ -59,12 +59,13 @@ UNIT_TEST(holding_halves_the_wait_in_bursts_at_any_speed)
         if (rule_is_shipped_default(rule))
             best_us =
                 fmin(best_us,
-                     run("chat", rule_names[rule], four, (struct pace){2.2, 1}, 120).ttft_mean_us);
+                     run("chat", rule_names[rule], four, (struct pace){3.2, 1}, 120).ttft_mean_us);
+    CHECK(best_us > 2 * SECOND_US, "the load does not strain the peers: %.0f us", best_us);
     static const double speeds[] = {1, 5, 0.05};
     for (size_t i = 0; i < COUNT(speeds); i++) {
         double ours_us =
             speeds[i] *
-            run("chat", "warmpath", four, (struct pace){2.2, speeds[i]}, 120).ttft_mean_us;
+            run("chat", "warmpath", four, (struct pace){3.2, speeds[i]}, 120).ttft_mean_us;
         CHECK(ours_us < best_us / 2, "at speed %g: %.0f us against %.0f", speeds[i], ours_us,
               best_us);
     }
