@@ -127,5 +127,6 @@ double arrivals_load_max(const struct workload *workload)
     if (!workload->duration_us || !count)
         return LOAD_MAX;
     /* Its last requests are only the late turns of earlier conversations. */
-    return (double)workload->requests[count * 9 / 10].at_us / (double)workload->duration_us;
+    int64_t last_us = workload->requests[count * 9 / 10].at_us;
+    return (double)last_us / (double)workload->duration_us;
 }

@@ -5,6 +5,7 @@ enum {
     CONTINUATIONS_MIN = 4,
     /* The window is too short to measure a smaller share than one in this many. */
     SHARE_DIVISOR_MAX = 32,
+    WEIGHT_PER_EARLY_USE = 400 * KEY_TOKEN_WEIGHT,
 };
 
 /* They fade more slowly than uses, since the longer a prefix lasts, the more a copy will earn. */
@@ -29,41 +30,55 @@ static struct hot_prefix *victim(struct hot *hot)
     return &hot->prefixes[least];
 }
 
-void hot_observe(struct hot *hot, const struct key *key, uint32_t matched)
+bool hot_observe(struct hot *hot, const struct key *key, uint32_t matched)
 {
-    bool branches = matched && matched < key->count, tracked = false;
+    bool branches = matched && matched < key->count, tracked = false, several = false;
     for (struct hot_prefix *prefix = hot->prefixes; prefix < hot->prefixes + HOT_TRACKED;
          prefix++) {
+        prefix->requests++;
         if (!starts_with(key, prefix))
             continue;
         prefix->uses++;
         if (branches && prefix->blocks == matched) {
-            prefix->continuations++;
+            several = ++prefix->continuations >= CONTINUATIONS_MIN;
             tracked = true;
         }
     }
     if (branches && !tracked)
-        *victim(hot) = (struct hot_prefix){key->blocks[matched - 1].hash, matched, 1, 1};
+        *victim(hot) = (struct hot_prefix){key->blocks[matched - 1].hash, matched, 1, 1, 1};
 
     if (++hot->requests < WINDOW_REQUESTS)
-        return;
+        return several;
     hot->requests /= 2;
     for (size_t i = 0; i < HOT_TRACKED; i++) {
         hot->prefixes[i].uses /= 2;
+        hot->prefixes[i].requests /= 2;
         hot->prefixes[i].continuations *= CONTINUATIONS_KEPT;
     }
+    return several;
+}
+
+static bool is_much_used(const struct hot *hot, const struct hot_prefix *prefix, uint32_t weight,
+                         size_t workers)
+{
+    float window = (float)MAX(hot->requests, WINDOW_REQUESTS / 2);
+    if (prefix->uses > window / (float)MIN(workers, SHARE_DIVISOR_MAX) ||
+        prefix->uses > (float)hot->requests / 2)
+        return true;
+    /* That takes long to reach, so most of the traffic since it appeared will do too. A passing
+     * herd is that as well, and the dearer a copy, the longer it must last to be told from one. */
+    return prefix->uses > prefix->requests / 2 &&
+           prefix->uses * WEIGHT_PER_EARLY_USE > (float)weight;
 }
 
 struct hot_prefix hot_find(const struct hot *hot, const struct key *key, size_t workers)
 {
-    /* In a window that has not yet filled, any passing herd would have a large share. */
-    float window = (float)MAX(hot->requests, WINDOW_REQUESTS / 2);
-    float uses_min = MIN(window / (float)MIN(workers, SHARE_DIVISOR_MAX), (float)hot->requests / 2);
     struct hot_prefix longest = {0};
     for (size_t i = 0; i < HOT_TRACKED; i++) {
         const struct hot_prefix *prefix = &hot->prefixes[i];
-        if (prefix->continuations >= CONTINUATIONS_MIN && prefix->uses > uses_min &&
-            prefix->blocks > longest.blocks && starts_with(key, prefix))
+        if (prefix->continuations >= CONTINUATIONS_MIN && prefix->blocks > longest.blocks &&
+            starts_with(key, prefix) &&
+            is_much_used(hot, prefix, key->blocks[prefix->blocks - 1].end, workers))
             longest = *prefix;
     }
     return longest;

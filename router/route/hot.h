@@ -14,6 +14,7 @@ struct hot_prefix {
     uint64_t hash; /* of its last block */
     uint32_t blocks;
     float uses, continuations;
+    float requests; /* of any kind, since it was first seen */
 };
 
 /* A zeroed one has seen nothing. */
@@ -22,8 +23,9 @@ struct hot {
     uint32_t requests, next_victim;
 };
 
-/* Counts a request of which the first `matched` blocks, and no more, were cached somewhere. */
-void hot_observe(struct hot *hot, const struct key *key, uint32_t matched);
+/* Counts a request of which the first `matched` blocks, and no more, were cached somewhere. Returns
+ * whether it is one of several continuations of those, and so a new conversation. */
+bool hot_observe(struct hot *hot, const struct key *key, uint32_t matched);
 
 /* The key's longest hot prefix; `blocks` is 0 if it has none. */
 struct hot_prefix hot_find(const struct hot *hot, const struct key *key, size_t workers);

@@ -41,8 +41,7 @@ void request_send(struct route *route, struct route_request *request, const stru
     worker->tokens_per_weight = group_tokens_per_weight(group, key);
     ticket->question = index_ask(route->index, choice->worker, key);
     index_write(route->index, choice->worker, key->blocks, key->count, 0);
-    hot_observe(&group->hot, key, choice->known_blocks);
-    if (choice->is_new)
+    if (hot_observe(&group->hot, key, choice->known_blocks) || choice->is_new)
         fleet_count_conversation(route, group, choice->worker);
 }
 

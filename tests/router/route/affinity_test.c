@@ -15,8 +15,7 @@ UNIT_TEST(a_conversation_returns_to_its_worker)
 {
     static const struct {
         const char *name;
-        uint32_t workers, system_tokens, turn_tokens;
-        double token_us;
+        uint32_t workers, system_tokens, turn_tokens, token_us;
         bool beside_others;
     } cases[] = {
         {"long system prompt", 2, 2000, 12, 20, false},
@@ -99,6 +98,15 @@ UNIT_TEST(a_shared_system_prompt_spreads_and_its_conversations_stay)
               "%d at once: one worker has %.2f, and %.2f return", at_once[i], got.largest_share,
               got.returned_share);
     }
+}
+
+UNIT_TEST(a_system_prompt_that_follows_other_traffic_spreads_too)
+{
+    struct rig *rig = rig_new(1, 4, ROUTE_CACHE_AWARE, HELD_MAX);
+    for (int i = 0; i < 500; i++)
+        rig_submit_cold(rig, 100);
+    rig_drain(rig);
+    assert_true(converse(rig, 2000, 8).largest_share <= 0.35);
 }
 
 UNIT_TEST(an_idle_fleet_gives_each_worker_a_conversation_in_turn)
@@ -344,6 +352,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_conversation_returns_to_its_worker),
         cmocka_unit_test(a_shared_system_prompt_spreads_and_its_conversations_stay),
+        cmocka_unit_test(a_system_prompt_that_follows_other_traffic_spreads_too),
         cmocka_unit_test(an_idle_fleet_gives_each_worker_a_conversation_in_turn),
         cmocka_unit_test(three_routers_do_as_well_as_one),
         cmocka_unit_test(routers_that_do_not_talk_agree_on_a_cold_prompt),
