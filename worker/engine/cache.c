@@ -147,11 +147,12 @@ static void evict_from_device(struct cache *cache, struct page *page)
     child_left(cache, page->parent);
 }
 
-/* Frees `count` device slots beyond the reserve, or all that are not pinned. */
-static void make_device_room(struct cache *cache, uint32_t count)
+/* Frees `count` device slots beyond what is not `borrowed` of the reserve, or all that are not
+ * pinned. */
+static void make_device_room(struct cache *cache, uint32_t count, uint32_t borrowed)
 {
     struct page *page;
-    while (cache->slots.device_free < cache->reserve + count &&
+    while (cache->slots.device_free < cache->reserve - borrowed + count &&
            (page = pop_leaf(cache, &cache->device_order)))
         evict_from_device(cache, page);
 }
@@ -207,12 +208,18 @@ uint32_t cache_pin(struct cache *cache, struct page *const *path, uint32_t count
         pin(cache, path[i]);
         loads += !on_device(path[i]);
     }
+    if (!loads)
+        return 0;
+    /* Loads may borrow half of the reserve, so that the write-backs that refill it come after. */
+    uint32_t ready = slots_ready(&cache->slots, cache->reserve);
+    uint32_t borrowed = MIN(loads, ready - MIN(ready, cache->reserve / 2));
     for (uint32_t i = 0; i < loads; i++) {
-        if (i % LOAD_BATCH_PAGES == 0)
-            make_device_room(cache, MIN(LOAD_BATCH_PAGES, loads - i));
+        if (i >= borrowed && (i - borrowed) % LOAD_BATCH_PAGES == 0)
+            make_device_room(cache, MIN(LOAD_BATCH_PAGES, loads - i), borrowed);
         struct page *page = path[count - loads + i];
-        place_on_device(cache, page, slots_load(&cache->slots, page->host_slot));
+        place_on_device(cache, page, slots_load(&cache->slots, page->host_slot, i < borrowed));
     }
+    make_device_room(cache, 0, 0);
     return loads;
 }
 
@@ -230,7 +237,7 @@ void cache_unpin(struct cache *cache, struct page *page, uint8_t group)
 
 uint32_t cache_take_slots(struct cache *cache, uint32_t *slots, uint32_t count, uint32_t spared)
 {
-    make_device_room(cache, count);
+    make_device_room(cache, count, 0);
     uint32_t ready = slots_ready(&cache->slots, count + spared);
     if (ready < MIN(count + spared, cache->slots.device_free))
         ready -= MIN(ready, spared);

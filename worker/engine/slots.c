@@ -114,10 +114,11 @@ uint32_t slots_save(struct slots *slots, uint32_t device_slot)
     return host_slot;
 }
 
-uint32_t slots_load(struct slots *slots, uint32_t host_slot)
+uint32_t slots_load(struct slots *slots, uint32_t host_slot, bool into_ready)
 {
     assert(slots->device_free);
-    uint32_t device_slot = slots->device_ring[ring_index(slots, --slots->device_free)];
+    uint32_t device_slot = into_ready ? slots_take_ready(slots)
+                                      : slots->device_ring[ring_index(slots, --slots->device_free)];
     queue_copy(slots, (struct backend_copy){device_slot, host_slot, .to_host = false});
     return device_slot;
 }

@@ -4,7 +4,8 @@
  * copies have still to do with it; only a step must wait, until the slot's last copy is done.
  *
  *   free device slots:  [ ready | still being copied, soonest done first ]
- *                         ^ steps take here               loads take here ^ */
+ *                         ^ steps take here               loads take here ^
+ *                           and so may a load, so as not to wait for a write-back */
 #pragma once
 
 #include "worker/model/backend.h"
@@ -44,4 +45,4 @@ void slots_put_host(struct slots *slots, uint32_t slot);
 
 /* Each queues a copy into a free slot of the other tier, which it returns. There must be one. */
 uint32_t slots_save(struct slots *slots, uint32_t device_slot);
-uint32_t slots_load(struct slots *slots, uint32_t host_slot);
+uint32_t slots_load(struct slots *slots, uint32_t host_slot, bool into_ready);
