@@ -90,6 +90,9 @@ static int add_encoded(struct intake *intake, struct str text, bool add_special,
         unsigned flags = ENCODE_OFFSETS | (add_special ? ENCODE_ADD_SPECIAL : 0);
         struct encoding encoding;
         struct error why;
+        uint64_t scope;
+        memcpy(&scope, request->scope, sizeof scope);
+        encoder_set_scope(intake->encoder, scope);
         if (encoder_run(intake->encoder, text, flags, &encoding, &why))
             return refuse(refusal, "the prompt cannot be tokenized: %s", why.message);
         buf_append(&request->tokens, encoding.ids, encoding.count * sizeof(int32_t));

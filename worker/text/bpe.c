@@ -26,6 +26,7 @@ struct bpe {
     struct buf symbols;
     struct buf heap; /* uint64_t: rank << 32 | index. Entries go stale and are skipped. */
     size_t heap_count;
+    uint64_t scope;
     struct cached_word cache[CACHE_SLOTS];
 };
 
@@ -45,6 +46,11 @@ void bpe_free(struct bpe *bpe)
     buf_free(&bpe->symbols);
     buf_free(&bpe->heap);
     free(bpe);
+}
+
+void bpe_set_scope(struct bpe *bpe, uint64_t scope)
+{
+    bpe->scope = scope;
 }
 
 static void heap_push(struct bpe *bpe, uint64_t entry)
@@ -172,7 +178,8 @@ static void encode_uncached(struct bpe *bpe, struct str word, struct buf *ids)
 
 void bpe_encode(struct bpe *bpe, struct str word, struct buf *ids)
 {
-    struct cached_word *slot = &bpe->cache[XXH3_64bits(word.data, word.len) % CACHE_SLOTS];
+    struct cached_word *slot =
+        &bpe->cache[XXH3_64bits_withSeed(word.data, word.len, bpe->scope) % CACHE_SLOTS];
     if (str_equal((struct str){slot->bytes, slot->len}, word)) {
         buf_append(ids, slot->ids, slot->id_count * sizeof *slot->ids);
         return;

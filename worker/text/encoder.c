@@ -51,6 +51,11 @@ void encoder_free(struct encoder *encoder)
     free(encoder);
 }
 
+void encoder_set_scope(struct encoder *encoder, uint64_t scope)
+{
+    bpe_set_scope(encoder->bpe, scope);
+}
+
 static void put_offset(struct encoder *encoder, size_t offset)
 {
     buf_append(&encoder->offsets, &(uint32_t){(uint32_t)offset}, sizeof(uint32_t));

@@ -33,6 +33,10 @@ bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
 struct encoder *encoder_new(const struct tokenizer *tokenizer);
 void encoder_free(struct encoder *encoder);
 
+/* Recent words encode faster, but only in the scope that met them (bar one word in 32,768), so that
+ * timing does not tell one scope what another wrote. It starts as 0. */
+void encoder_set_scope(struct encoder *encoder, uint64_t scope);
+
 enum { ENCODE_BYTES_MAX = 256 * 1024 * 1024 };
 
 enum encode_flags {
