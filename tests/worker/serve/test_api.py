@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.support.texts import SAMPLES
-from tests.support.worker import Worker
+from tests.support.worker import DEVICE, Worker
 from tests.worker.serve import wire
 
 HELLO = [{"role": "user", "content": "Hello there"}]
@@ -66,6 +66,8 @@ def test_tokenize_equals_transformers(worker, tokenizer):
 def test_a_streamed_chat_equals_a_whole_one(client, tokenizer):
     ask = {"model": "test", "messages": HELLO, "max_completion_tokens": 60, "seed": 3, "n": 2}
     ask["extra_body"] = {"ignore_eos": True}
+    if DEVICE == "cuda":  # bf16 rounds a cold prompt and a cached one apart, enough to move a draw
+        client.chat.completions.create(**ask)
     whole = client.chat.completions.create(**ask)
     prompt = tokenizer.apply_chat_template(HELLO, add_generation_prompt=True, return_dict=False)
     assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (len(prompt), 120)
