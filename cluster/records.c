@@ -70,7 +70,7 @@ static bool deliver_holding(struct records_reader *reader, const Warmpath__Affin
 {
     size_t count = record->n_hashes, valid = 0;
     if (record->version != RECORDS_VERSION || !count == !record->response ||
-        count != record->n_weights || count > RECORDS_BLOCKS_MAX)
+        count != record->n_weights || count > KEY_BLOCKS_MAX)
         return false;
     struct key_block *blocks = malloc((count + 1) * sizeof *blocks);
     for (uint64_t end = 0; blocks && valid < count; valid++) {

@@ -3,10 +3,7 @@
 
 #include "proto/key.h"
 
-enum {
-    RECORDS_VERSION = 1,
-    RECORDS_BLOCKS_MAX = 16384, /* 4 MiB of text; a longer prompt is shared by its beginning */
-};
+enum { RECORDS_VERSION = 1 };
 
 struct holding {
     uint64_t worker;

@@ -243,7 +243,7 @@ bool jreader_saw_broken_escape(const jreader *reader)
 
 void jreader_trim(jreader *reader)
 {
-    if (reader->parser.capacity() <= KEPT_BYTES_MAX)
+    if (reader->parser.capacity() <= KEPT_BYTES_MAX && reader->room.capacity <= KEPT_BYTES_MAX)
         return;
     buf_free(&reader->copy);
     buf_free(&reader->room);

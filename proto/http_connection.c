@@ -2,8 +2,13 @@
 #include "proto/http_connection.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
-enum { PIPELINED_BYTES_MAX = 64 * 1024 };
+enum {
+    PIPELINED_BYTES_MAX = 64 * 1024,
+    TRUSTED_LENGTH_BYTES = 1024 * 1024, /* room for more is made as the body comes */
+    PROGRESS_BYTES = 64 * 1024,         /* less of a body than this in a stall timeout is a stall */
+};
 #define LINGER_US (5 * SECOND_US)
 #define RETRY_SOON STR("retry-after: 1\r\n")
 
@@ -28,7 +33,8 @@ void http_call_set_alarm(struct http_call *call, int64_t after_us)
     wire_set_deadline(wire, after_us < 0 ? WIRE_NEVER : after_us);
 }
 
-/* Answers the client and returns false, unless a body of `bytes` is within the limits. */
+/* Answers the client and returns false, unless a body of `bytes` is within the limits. Only what
+ * has come is charged, or heads alone could take the whole budget. */
 static bool admit_body(struct http_connection *connection, size_t bytes)
 {
     const struct http_server_config *config = &connection->server->config;
@@ -40,9 +46,11 @@ static bool admit_body(struct http_connection *connection, size_t bytes)
     }
     if (!budget || bytes <= connection->budgeted_bytes)
         return true;
-    size_t added = bytes - connection->budgeted_bytes;
-    connection->budgeted_bytes = bytes;
-    if (atomic_fetch_add(&budget->body_bytes, added) + added <= budget->body_bytes_max)
+    size_t received = connection->call.body.len, added = received - connection->budgeted_bytes;
+    connection->budgeted_bytes = received;
+    size_t total =
+        added ? atomic_fetch_add(&budget->body_bytes, added) + added : budget->body_bytes;
+    if (total + (bytes - received) <= budget->body_bytes_max)
         return true;
     http_reply_error(&connection->call, 503, RETRY_SOON, "overloaded",
                      "request bodies fill the buffer limit of %zu bytes", budget->body_bytes_max);
@@ -55,6 +63,8 @@ static void begin_body(struct http_connection *connection)
     const struct http_server_config *config = &connection->server->config;
     const struct http_budget *budget = config->budget;
     connection->state = CONNECTION_BODY;
+    connection->received_at_deadline = 0;
+    wire_set_deadline(&connection->wire, config->stall_timeout_us);
     if (budget && budget->connections > budget->connections_max) {
         http_reply_error(&connection->call, 503, RETRY_SOON, "overloaded",
                          "the limit of %zu connections is reached", budget->connections_max);
@@ -64,7 +74,8 @@ static void begin_body(struct http_connection *connection)
         !admit_body(connection, (size_t)MAX(head->length, 0)))
         return;
     if (head->length > 0)
-        buf_reserve(&connection->call.body, (size_t)head->length);
+        buf_reserve(&connection->call.body,
+                    MIN((size_t)head->length, (size_t)TRUSTED_LENGTH_BYTES));
     if (str_is_nocase(http_header_value(head, "expect"), "100-continue")) {
         buf_put(&connection->wire.out, STR("HTTP/1.1 100 Continue\r\n\r\n"));
         wire_flush(&connection->wire);
@@ -77,11 +88,17 @@ static void await_body(struct http_connection *connection)
     int64_t length = connection->parser.head.length;
     if (!admit_body(connection, body->len))
         return;
-    if (length > (int64_t)body->len && !body->failed) {
+    size_t missing = length > 0 ? (size_t)length - body->len : 0;
+    if (body->len == body->capacity)
+        buf_reserve(body, MIN(missing, 7 * body->len));
+    if (missing && !body->failed) {
         connection->wire.landing = body;
-        connection->wire.landing_bytes = (size_t)length - body->len;
+        connection->wire.landing_bytes = MIN(missing, body->capacity - body->len);
     }
-    wire_set_deadline(&connection->wire, connection->server->config.stall_timeout_us);
+    if (body->len - connection->received_at_deadline >= PROGRESS_BYTES) {
+        connection->received_at_deadline = body->len;
+        wire_set_deadline(&connection->wire, connection->server->config.stall_timeout_us);
+    }
 }
 
 static void begin_call(struct http_connection *connection)
@@ -157,13 +174,12 @@ static void on_data(struct wire *wire, struct str input)
 static void await_call(struct http_connection *connection)
 {
     struct wire *wire = &connection->wire;
-    if (connection->keep_alive && !connection->server->draining) {
+    if (connection->keep_alive) {
         connection->state = CONNECTION_IDLE;
         /* Pipelined input is read from the timer, not from inside the owner's call to end. */
-        int64_t idle_us = connection->server->config.idle_timeout_us;
+        int64_t idle_us = connection->server->draining ? CONNECTION_GRACE_US
+                                                       : connection->server->config.idle_timeout_us;
         wire_set_deadline(wire, connection->pipelined.len ? 0 : idle_us);
-    } else if (connection->keep_alive) {
-        wire_close(wire, UV_ECANCELED);
     } else {
         connection->state = CONNECTION_LINGERING;
         buf_free(&connection->pipelined);
@@ -245,22 +261,26 @@ static void on_closed(struct wire *wire)
     http_server_collect(server);
 }
 
-void http_connection_accept(struct http_server *server)
+void http_connection_open(struct http_server *server, int descriptor)
 {
     static const struct wire_events events = {.on_data = on_data,
                                               .on_drained = on_drained,
                                               .on_deadline = on_deadline,
                                               .on_closed = on_closed};
     struct http_connection *connection = calloc(1, sizeof *connection);
-    if (!connection)
-        abort(); /* libuv would never offer another, and a deaf server is worse than a restart */
+    if (!connection) {
+        close(descriptor);
+        return;
+    }
     connection->server = server;
     connection->call.head = &connection->parser.head;
     list_append(&server->connections, &connection->link);
-    if (server->config.budget)
-        server->config.budget->connections++;
+    struct http_budget *budget = server->config.budget;
+    bool is_surplus =
+        budget && atomic_fetch_add(&budget->connections, 1) >= budget->connections_max;
     http_parser_init(&connection->parser, HTTP_REQUEST);
-    wire_init(&connection->wire, server->listener.loop, &events);
-    wire_accept(&connection->wire, (uv_stream_t *)&server->listener, server->config.tls);
-    wire_set_deadline(&connection->wire, server->config.stall_timeout_us);
+    wire_init(&connection->wire, server->poll.loop, &events);
+    wire_accept(&connection->wire, descriptor, server->config.tls);
+    wire_set_deadline(&connection->wire,
+                      is_surplus ? CONNECTION_GRACE_US : server->config.stall_timeout_us);
 }

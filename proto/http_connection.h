@@ -9,10 +9,13 @@
 #include "proto/wire.h"
 
 struct http_server {
-    uv_tcp_t listener;
+    int listener;
+    uv_poll_t poll;
+    uv_timer_t pause;
+    int open_handles;
     struct http_server_config config;
     struct list connections;
-    bool ends_keep_alive, draining, listener_closed, released;
+    bool ends_keep_alive, draining, released;
 };
 
 enum connection_state {
@@ -32,11 +35,15 @@ struct http_connection {
     struct http_parser parser;
     struct http_call call;
     struct buf pipelined; /* input that came before its turn */
-    size_t budgeted_bytes, unsent_at_deadline;
+    size_t budgeted_bytes, received_at_deadline, unsent_at_deadline;
     bool behind, keep_alive, chunked, head_only;
 };
 
-void http_connection_accept(struct http_server *server);
+/* How long a connection with no call is kept by a server that drains, or has too many. */
+#define CONNECTION_GRACE_US (250 * MILLISECOND_US)
+
+/* Takes the descriptor. */
+void http_connection_open(struct http_server *server, int descriptor);
 /* Sends what is written, under the stall timer. False when the client is behind. */
 bool http_connection_flush(struct http_connection *connection);
 void http_connection_end_call(struct http_connection *connection);

@@ -1,28 +1,63 @@
 /* The listening socket, and the server's end. */
 #include "proto/http_connection.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "proto/address.h"
 
-static void on_connection(uv_stream_t *listener, int status)
+enum { PAUSE_MS = 100, ACCEPTS_PER_TURN = 64 };
+
+static void on_readable(uv_poll_t *poll, int status, int events);
+
+static void on_pause_over(uv_timer_t *pause)
 {
-    if (!status)
-        http_connection_accept(listener->data);
+    uv_poll_start(&((struct http_server *)pause->data)->poll, UV_READABLE, on_readable);
 }
 
-static int listen_on(uv_tcp_t *listener, struct sockaddr_storage *address, bool joining,
-                     struct error *error)
+/* Not uv_listen(): out of descriptors, libuv 1.44 can lose its spare one to another thread, and
+ * then spins in accept() for ever. */
+static void accept_waiting(struct http_server *server, int count_max)
+{
+    for (int i = 0; i < count_max; i++) {
+        int descriptor = accept4(server->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (descriptor >= 0) {
+            http_connection_open(server, descriptor);
+        } else if (errno == EAGAIN) {
+            return;
+        } else if (errno != ECONNABORTED && errno != EINTR) {
+            uv_poll_stop(&server->poll);
+            uv_timer_start(&server->pause, on_pause_over, PAUSE_MS, 0);
+            return;
+        }
+    }
+}
+
+static void on_readable(uv_poll_t *poll, int status, int events)
+{
+    (void)status, (void)events;
+    accept_waiting(poll->data, ACCEPTS_PER_TURN);
+}
+
+static int listen_on(struct http_server *server, uv_loop_t *loop, struct sockaddr_storage *address,
+                     bool joining, struct error *error)
 {
     /* A shared bind alone would let a second program take half of the first one's clients. */
-    if (!joining && address_check_free(address, error))
+    if ((!joining && address_check_free(address, error)) ||
+        (server->listener = address_bind_shared(address, error)) < 0)
         return -1;
-    int descriptor = address_bind_shared(address, error);
-    if (descriptor < 0)
-        return -1;
-    int status = uv_tcp_open(listener, descriptor);
-    if (status || (status = uv_listen((uv_stream_t *)listener, SOMAXCONN, on_connection)))
+    int status = listen(server->listener, SOMAXCONN)
+                     ? uv_translate_sys_error(errno)
+                     : uv_poll_init(loop, &server->poll, server->listener);
+    if (status) {
+        close(server->listener);
         return error_set(error, "cannot listen: %s", uv_strerror(status));
+    }
+    uv_timer_init(loop, &server->pause);
+    server->poll.data = server->pause.data = server;
+    server->open_handles = 2;
+    uv_poll_start(&server->poll, UV_READABLE, on_readable);
     return 0;
 }
 
@@ -46,11 +81,8 @@ struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *
     default_to(&server->config.idle_timeout_us, 600);
     default_to(&server->config.stall_timeout_us, 60);
     list_init(&server->connections);
-    uv_tcp_init(loop, &server->listener);
-    server->listener.data = server;
-
-    if (listen_on(&server->listener, address, joining, error)) {
-        http_server_close(server);
+    if (listen_on(server, loop, address, joining, error)) {
+        free(server);
         return NULL;
     }
     return server;
@@ -58,27 +90,25 @@ struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *
 
 void http_server_collect(struct http_server *server)
 {
-    if (server->released && server->listener_closed && list_empty(&server->connections))
+    if (server->released && !server->open_handles && list_empty(&server->connections))
         free(server);
 }
 
-static void on_listener_closed(uv_handle_t *listener)
+static void on_handle_closed(uv_handle_t *handle)
 {
-    struct http_server *server = listener->data;
-    server->listener_closed = true;
+    struct http_server *server = handle->data;
+    server->open_handles--;
     http_server_collect(server);
 }
 
-static void close_connections(struct http_server *server, bool busy_too)
+static void stop_listening(struct http_server *server)
 {
-    if (!server->draining)
-        uv_close((uv_handle_t *)&server->listener, on_listener_closed);
+    if (server->draining)
+        return;
     server->draining = server->ends_keep_alive = true;
-    LIST_EACH (link, &server->connections) {
-        struct http_connection *connection = CONTAINER_OF(link, struct http_connection, link);
-        if (busy_too || connection->state == CONNECTION_IDLE)
-            wire_close(&connection->wire, UV_ECANCELED);
-    }
+    uv_close((uv_handle_t *)&server->poll, on_handle_closed);
+    uv_close((uv_handle_t *)&server->pause, on_handle_closed);
+    close(server->listener);
 }
 
 void http_server_end_keep_alive(struct http_server *server)
@@ -88,12 +118,24 @@ void http_server_end_keep_alive(struct http_server *server)
 
 void http_server_drain(struct http_server *server)
 {
-    close_connections(server, false);
+    if (server->draining)
+        return;
+    /* These clients believe that they are connected, and a call may be on its way on any of them.
+     */
+    accept_waiting(server, SOMAXCONN);
+    stop_listening(server);
+    LIST_EACH (link, &server->connections) {
+        struct http_connection *connection = CONTAINER_OF(link, struct http_connection, link);
+        if (connection->state == CONNECTION_IDLE && !connection->pipelined.len)
+            wire_set_deadline(&connection->wire, CONNECTION_GRACE_US);
+    }
 }
 
 void http_server_close(struct http_server *server)
 {
-    close_connections(server, true);
+    stop_listening(server);
+    LIST_EACH (link, &server->connections)
+        wire_close(&CONTAINER_OF(link, struct http_connection, link)->wire, UV_ECANCELED);
     server->released = true;
     http_server_collect(server);
 }

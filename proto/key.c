@@ -246,7 +246,8 @@ static size_t put_prompt(struct key_chain *chain, const struct jvalue *prompt)
 static uint64_t scope_of(const struct jvalue *body, const struct jvalue *salt)
 {
     static const char *const names[] = {
-        "cache_salt", "model", "reasoning_effort", "thinking", "chat_template_kwargs", "reasoning"};
+        "cache_salt",           "model",     "reasoning_effort", "thinking",
+        "chat_template_kwargs", "reasoning", "lora_path",        "extra_key"};
     uint64_t scope = 0;
     for (size_t i = 0; i < COUNT(names); i++) {
         const struct jvalue *value = i ? jvalue_get(body, names[i]) : salt;

@@ -15,7 +15,8 @@
 
 enum {
     KEY_BLOCK_BYTES = 256,
-    KEY_TOKEN_WEIGHT = 4, /* of a token id; also the guess for text before any is measured */
+    KEY_BLOCKS_MAX = 32768, /* 8 MiB of text; the rest of a prompt is only weighed */
+    KEY_TOKEN_WEIGHT = 4,   /* of a token id; also the guess for text before any is measured */
 };
 
 enum { KEY_PART_TOOLS, KEY_PART_SYSTEM, KEY_PART_MESSAGES };

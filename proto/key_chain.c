@@ -15,6 +15,8 @@ uint64_t key_hash(const void *data, size_t len, uint64_t seed)
 static void add_block(struct key_chain *chain, const char *bytes, size_t len)
 {
     struct key *key = chain->key;
+    if (key->count == KEY_BLOCKS_MAX)
+        return;
     if (key->count == key->capacity) {
         size_t capacity = MAX(4 * key->capacity, (size_t)BLOCKS_MIN);
         struct key_block *blocks = realloc(key->blocks, capacity * sizeof *blocks);

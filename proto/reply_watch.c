@@ -83,6 +83,16 @@ static bool carries_output(const struct jvalue *event)
     return str_contains(jvalue_text(jvalue_get(event, "type")), "delta");
 }
 
+/* Engines send a stream's 200 at once, so a later failure comes as an event, with its status. */
+static void read_early_event(struct reply_watch *reply, const struct jvalue *event)
+{
+    const struct jvalue *error = jvalue_get(event, "error");
+    double code = jvalue_number(jvalue_get(error, "code"), 0);
+    reply->first_token = carries_output(event);
+    if (error)
+        reply->error_status = code >= 400 && code < 600 ? (int)code : 400;
+}
+
 static bool closes_stream(struct str event_name)
 {
     return str_is(event_name, "message_stop") || str_is(event_name, "response.completed") ||
@@ -102,7 +112,7 @@ static void read_line(struct reply_watch *reply, struct jreader *reader, struct 
         struct str data = str_trim(str_skip(line, strlen("data:")));
         reply->finished |= str_is(data, "[DONE]");
         if (!reply->first_token)
-            reply->first_token = carries_output(jreader_parse(reader, data, &ignored));
+            read_early_event(reply, jreader_parse(reader, data, &ignored));
         scan_usage(reply, reader, data);
     }
 }

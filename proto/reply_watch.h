@@ -18,6 +18,7 @@ struct reply_watch {
     bool streamed;    /* server-sent events */
     bool first_token; /* output has begun; a role, a ping or `message_start` is not output */
     bool finished;    /* the stream's closing event has come */
+    int error_status; /* of an error event that came before any output, else 0 */
     struct reply_usage usage;
     char id[REPLY_ID_BYTES]; /* the response's, once it has been seen, if `wants_id` is set */
     bool wants_id;

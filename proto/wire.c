@@ -1,13 +1,16 @@
 #include "proto/wire.h"
 
+#include <netinet/tcp.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     READ_BYTES = 64 * 1024,
     TLS_RECORD_BYTES = 16 * 1024,
     TLS_SLICE_BYTES = 128 * 1024,
     KEPT_OUTPUT_BYTES = 2048,
-    KEEPALIVE_SECONDS = 60
+    KEEPALIVE_SECONDS = 20,
+    UNACKNOWLEDGED_MS = 30 * 1000
 };
 
 /* A connection being made: each of the name's addresses is tried in turn. */
@@ -289,13 +292,15 @@ static void begin(struct wire *wire)
         become_connected(wire);
 }
 
-void wire_accept(struct wire *wire, uv_stream_t *listener, struct tls_context *tls)
+void wire_accept(struct wire *wire, int descriptor, struct tls_context *tls)
 {
-    int status = uv_accept(listener, (uv_stream_t *)&wire->tcp);
-    if (status)
+    int status = uv_tcp_open(&wire->tcp, descriptor);
+    if (status) {
+        close(descriptor);
         wire_close(wire, status);
-    else if (tls)
+    } else if (tls) {
         wire_secure(wire, tls, NULL);
+    }
     if (!wire->closing)
         begin(wire);
 }
@@ -316,7 +321,11 @@ static void on_attempt_closed(uv_handle_t *handle)
 
 static void end_attempt(struct wire *wire, int status)
 {
-    if (!status) {
+    uv_os_fd_t descriptor;
+    if (!status && !uv_fileno((uv_handle_t *)&wire->tcp, &descriptor)) {
+        /* Keep-alive probes wait behind unacknowledged data, so a lost host would go unnoticed. */
+        setsockopt(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, &(int){UNACKNOWLEDGED_MS},
+                   sizeof(int));
         begin(wire);
     } else if (wire->dial->next) {
         uv_close((uv_handle_t *)&wire->tcp, on_attempt_closed);

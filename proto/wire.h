@@ -50,8 +50,8 @@ void wire_secure(struct wire *wire, struct tls_context *context, const char *hos
 
 /* Failure shows as `on_closed`. Output may be flushed at once; it leaves when connected. */
 void wire_connect(struct wire *wire, const char *host, const char *port);
-/* `tls` is optional. */
-void wire_accept(struct wire *wire, uv_stream_t *listener, struct tls_context *tls);
+/* Takes an accepted socket. `tls` is optional. */
+void wire_accept(struct wire *wire, int descriptor, struct tls_context *tls);
 
 /* False when the kernel did not take it all: `on_drained` follows. */
 bool wire_flush(struct wire *wire);

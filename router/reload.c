@@ -126,13 +126,28 @@ void reload_from_sources(struct router *router)
     config_free(&config);
 }
 
-void reload_tidy(struct router *router, bool newcomers_are_probed)
+/* Whether a worker that is no longer listed must stay, or a model would be without one while its
+ * successors load. */
+static bool is_still_needed(struct fleet *fleet, const struct upstream *leaving)
+{
+    bool some_load = false, has_successor = false;
+    int64_t now_us = fleet_lock(fleet);
+    FLEET_EACH (worker, fleet) {
+        some_load |= worker->is_listed && !worker->model_count;
+        has_successor |= worker->is_listed && worker->health.passing && worker->model_count &&
+                         leaving->model_count && worker->models[0] == leaving->models[0];
+    }
+    bool needed = leaving->health.passing && some_load && !has_successor;
+    fleet_unlock(fleet, now_us);
+    return needed;
+}
+
+void reload_tidy(struct router *router)
 {
     struct fleet *fleet = router->fleet;
-    /* The old ones serve until then, or a model could be without a worker for a moment. */
-    for (size_t i = fleet->worker_count; newcomers_are_probed && i--;) {
+    for (size_t i = fleet->worker_count; i--;) {
         struct upstream *worker = fleet->by_identity[i];
-        if (!worker->is_listed) {
+        if (!worker->is_listed && !is_still_needed(fleet, worker)) {
             log_info("worker %s has left", worker->name);
             monitor_stop(worker->monitor);
             fleet_retire(fleet, worker);

@@ -11,4 +11,4 @@ void reload_from_sources(struct router *router);
 
 /* Call at each tick. Takes out the workers that are no longer listed, and frees those that nothing
  * uses any more. */
-void reload_tidy(struct router *router, bool newcomers_are_probed);
+void reload_tidy(struct router *router);

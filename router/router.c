@@ -51,7 +51,7 @@ static void on_tick(uv_timer_t *tick)
     struct router *router = tick->data;
     FLEET_EACH (worker, router->fleet)
         monitor_tick(worker->monitor);
-    reload_tidy(router, knows_fleet(router));
+    reload_tidy(router);
     advance(router);
 }
 

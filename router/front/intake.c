@@ -116,7 +116,7 @@ static bool read_body(struct relay *relay, const struct api_key *caller)
     }
     key_build_salted(&relay->key, relay->api, body, salt_text(&salt));
     if (request->prefills) {
-        salt_splice(text, body, relay->api, &salt);
+        salt_splice(text, body, &salt);
         relay->needs_salting = lane->credentials->has_several_tenants &&
                                lane->router->config.isolation == ISOLATION_STRICT;
     }
@@ -156,15 +156,26 @@ static const struct api_key *authenticate(struct lane *lane, struct http_call *c
     return caller;
 }
 
+/* For balancers that check the port that they send to, as they would an engine's. */
+static bool is_health_check(const struct http_head *head)
+{
+    return str_is(head->path, "/health") && str_is(head->method, "GET") && head->length <= 0 &&
+           !http_header_value(head, "transfer-encoding").len;
+}
+
 bool intake_admit(struct http_call *call, void *context)
 {
-    return authenticate(context, call);
+    return is_health_check(call->head) || authenticate(context, call);
 }
 
 void intake_call(struct http_call *call, void *context)
 {
     struct lane *lane = context;
     const struct http_head *head = call->head;
+    if (is_health_check(head)) {
+        http_reply(call, lane->phase == ROUTER_READY ? 200 : 503, STR(""), STR(""));
+        return;
+    }
     /* Asked again, since a reload may have come while the body did. */
     const struct api_key *caller = NULL;
     if (lane->router->config.api_keys && !(caller = authenticate(lane, call)))

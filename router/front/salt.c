@@ -2,6 +2,18 @@
 
 #include <openssl/hmac.h>
 
+/* vLLM caches a medium under the `uuid` that its client gives it, whatever the salt. */
+static bool names_a_medium(const struct jvalue *messages)
+{
+    JVALUE_EACH (message, messages) {
+        JVALUE_EACH (field, message)
+            JVALUE_EACH (part, jvalue_is(field, JVALUE_ARRAY) ? field : NULL)
+                if (jvalue_get(part, "uuid"))
+                    return true;
+    }
+    return false;
+}
+
 int salt_make(struct salt *salt, struct str secret, struct str tenant, const struct jvalue *body,
               struct error *error)
 {
@@ -10,6 +22,9 @@ int salt_make(struct salt *salt, struct str secret, struct str tenant, const str
         return error_set(error, "the body must be a JSON object");
     if (own && own->type != JVALUE_STRING)
         return error_set(error, "cache_salt must be a string");
+    if (names_a_medium(jvalue_get(body, "messages")) || names_a_medium(jvalue_get(body, "input")))
+        return error_set(error,
+                         "a content part may not have a uuid, which all tenants would share");
 
     /* No tenant's name has a space, so no two pairs spell the same. */
     struct buf message = {0};
@@ -28,20 +43,30 @@ int salt_make(struct salt *salt, struct str secret, struct str tenant, const str
     return 0;
 }
 
-/* Some parsers match names in any letter case. With `request_id`, vLLM lets a client choose its
- * response's id, and so claim another tenant's. */
-static bool is_ours_to_set(struct str name, enum api api)
+/* Some parsers ignore letter case. */
+bool salt_withholds(struct str name)
 {
-    return str_is_nocase(name, "cache_salt") ||
-           (api == API_RESPONSES && str_is_nocase(name, "request_id"));
+    static const char *const names[] = {
+        "cache_salt",
+        "request_id", /* vLLM: chooses a response's id, and so could claim another tenant's */
+        "rid",        /* SGLang: a disconnect aborts every request whose id starts with it */
+        "session_params",
+        "session_id",
+        "kv_transfer_params",
+        "ec_transfer_params",
+    };
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (str_is_nocase(name, names[i]))
+            return true;
+    return false;
 }
 
-void salt_splice(struct buf *text, const struct jvalue *body, enum api api, const struct salt *salt)
+void salt_splice(struct buf *text, const struct jvalue *body, const struct salt *salt)
 {
     char *close = memrchr(text->data, '}', text->len);
     JVALUE_EACH (member, body) {
         const struct jvalue *next = jvalue_next(body, member);
-        if (is_ours_to_set(member->key, api))
+        if (salt_withholds(member->key))
             memset(text->data + (member->source - text->data), ' ',
                    (size_t)((next ? next->source : close) - member->source));
     }

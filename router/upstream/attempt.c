@@ -90,8 +90,14 @@ void attempt_cancel(struct relay *relay)
     end_attempt(relay, ROUTE_CANCELLED, VERDICT_NONE);
 }
 
-static bool is_worth_retrying(int status)
+static int status_of(const struct relay *relay)
 {
+    return relay->reply.error_status ? relay->reply.error_status : relay->status;
+}
+
+static bool is_worth_retrying(const struct relay *relay)
+{
+    int status = status_of(relay);
     return status == 429 || (status >= 500 && status != 501);
 }
 
@@ -153,9 +159,10 @@ static void note_response(struct relay *relay)
 static void on_body(struct http_fetch *fetch, struct str data, bool last)
 {
     struct relay *relay = owner(fetch);
+    bool had_first_token = relay->reply.first_token;
+    reply_watch_feed(&relay->reply, relay->lane->jreader, data);
     if (!relay->committed) {
-        if (is_worth_retrying(relay->status) &&
-            relay->error_body.len + data.len <= ERROR_BODY_BYTES_MAX) {
+        if (is_worth_retrying(relay) && relay->error_body.len + data.len <= ERROR_BODY_BYTES_MAX) {
             buf_put(&relay->error_body, data);
             return;
         }
@@ -168,8 +175,6 @@ static void on_body(struct http_fetch *fetch, struct str data, bool last)
     /* Read before writing, so that the lanes do not pass this cache line around. */
     if (!atomic_load_explicit(&relay->worker->advanced, memory_order_relaxed))
         relay->worker->advanced = true;
-    bool had_first_token = relay->reply.first_token;
-    reply_watch_feed(&relay->reply, relay->lane->jreader, data);
     if (relay->reply.first_token && !had_first_token)
         note_first_token(relay);
     if (relay->reply.id[0] && !relay->response_noted)
@@ -198,12 +203,14 @@ static void retry(struct relay *relay, int failure)
 {
     struct lane *lane = relay->lane;
     bool reached = relay->fetch.reached, costly = reached && (!failure || failure == UV_ETIMEDOUT);
-    bool busy = !failure && (relay->status == 429 || relay->status == 503);
+    bool busy = !failure && (status_of(relay) == 429 || status_of(relay) == 503);
     bool our_shortage = failure == UV_EMFILE || failure == UV_ENFILE || failure == UV_ENOMEM ||
                         failure == UV_EADDRNOTAVAIL;
     log_debug("worker %s failed a request: %s", relay->worker->name,
               failure ? relay->fetch.problem : "it answered with an error");
     relay->failure = failure;
+    /* Two workers that die on one request may have died of it. */
+    bool is_poison = reached && failure && !costly && ++relay->broken_attempts == 2;
     end_attempt(relay, ROUTE_REFUSED,
                 busy || our_shortage ? VERDICT_NONE
                 : reached            ? VERDICT_SUSPECT
@@ -211,7 +218,8 @@ static void retry(struct relay *relay, int failure)
 
     if (our_shortage) {
         relay_refuse(relay, 503, "overloaded", "the router has run out of connections or memory");
-    } else if (++relay->failed_attempts == ROUTE_TRIES_MAX || (costly && lane->retry_credit < 1)) {
+    } else if (++relay->failed_attempts == ROUTE_TRIES_MAX || is_poison ||
+               (costly && lane->retry_credit < 1)) {
         relay_give_up(relay);
     } else {
         lane->retry_credit -= costly;
@@ -224,14 +232,14 @@ static void on_end(struct http_fetch *fetch, int failure)
     struct relay *relay = owner(fetch);
     if (!failure && fetch->unframed && relay->reply.streamed && !relay->reply.finished)
         failure = UV_EOF; /* as `problem` says */
-    if (!relay->committed && (failure || is_worth_retrying(relay->status))) {
+    if (!relay->committed && (failure || is_worth_retrying(relay))) {
         retry(relay, failure);
     } else if (failure) {
         break_off(relay);
     } else {
         if (!relay->committed)
             commit(relay);
-        bool served = relay->status < 300;
+        bool served = status_of(relay) < 300;
         /* Learn first: the client's next turn may arrive the moment that this one ends. */
         end_attempt(relay, served ? ROUTE_SERVED : ROUTE_REFUSED,
                     served ? VERDICT_SERVED : VERDICT_NONE);

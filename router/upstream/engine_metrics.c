@@ -4,6 +4,8 @@
 
 #include "proto/prometheus.h"
 
+enum { RANKS_MAX = 4096 };
+
 enum figure { WAITING, RUNNING, KV_USAGE, KV_CAPACITY, HOST_CAPACITY, START_TIME, FIGURE_COUNT };
 
 /* An engine may publish a figure under an old and a new name at once; then the first here counts.
@@ -34,6 +36,9 @@ static const struct {
 
 static double value_of(const struct prometheus_line *line)
 {
+    /* SGLang gives a total, and its parts by priority. */
+    if (!isnan(prometheus_label_number(line, "priority")))
+        return NAN;
     if (!str_is(line->name, "vllm:cache_config_info"))
         return line->value;
     double tokens = prometheus_label_number(line, "kv_cache_size_tokens");
@@ -44,14 +49,17 @@ static double value_of(const struct prometheus_line *line)
 
 void engine_metrics_read(struct engine_metrics *metrics, struct str text)
 {
-    /* An engine with several ranks has a sample for each. */
-    double sums[COUNT(series)] = {0}, samples[COUNT(series)] = {0};
+    /* Data-parallel ranks add up; tensor and pipeline ranks repeat one figure. */
+    double sums[COUNT(series)] = {0}, samples[COUNT(series)] = {0}, ranks[COUNT(series)] = {0};
     for (struct prometheus_line line; prometheus_next(&text, &line);) {
         for (size_t i = 0; i < COUNT(series); i++) {
             double value = str_is(line.name, series[i].name) ? value_of(&line) : NAN;
             if (value >= 0 && value < 0x1p40) {
                 sums[i] += value;
                 samples[i]++;
+                bool may_repeat = str_starts(line.name, "sglang:");
+                double rank = fmin(fmax(prometheus_label_number(&line, "dp_rank"), 0), RANKS_MAX);
+                ranks[i] = may_repeat ? fmax(ranks[i], rank + 1) : samples[i];
             }
         }
     }
@@ -61,15 +69,16 @@ void engine_metrics_read(struct engine_metrics *metrics, struct str text)
         figures[i] = ROUTE_UNKNOWN;
     for (size_t i = COUNT(series); i--;)
         if (samples[i])
-            figures[series[i].figure] = sums[i] / (series[i].figure == KV_USAGE ? samples[i] : 1);
+            figures[series[i].figure] =
+                sums[i] / samples[i] * (series[i].figure == KV_USAGE ? 1 : ranks[i]);
 
     metrics->start_time = MAX(figures[START_TIME], 0);
     metrics->report = (struct route_report){
-        .waiting = (int64_t)figures[WAITING],
-        .running = (int64_t)figures[RUNNING],
+        .waiting = llround(figures[WAITING]),
+        .running = llround(figures[RUNNING]),
         .kv_capacity_tokens =
-            figures[KV_CAPACITY] >= 1 ? (int64_t)figures[KV_CAPACITY] : ROUTE_UNKNOWN,
-        .host_capacity_tokens = (int64_t)figures[HOST_CAPACITY],
+            figures[KV_CAPACITY] >= 1 ? llround(figures[KV_CAPACITY]) : ROUTE_UNKNOWN,
+        .host_capacity_tokens = llround(figures[HOST_CAPACITY]),
         .kv_usage = MIN(figures[KV_USAGE], 1),
     };
 }

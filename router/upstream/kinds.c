@@ -6,12 +6,12 @@
 #define GENERATING (BIT(API_CHAT) | BIT(API_COMPLETIONS))
 
 static const struct {
-    const char *owner, *version_path;
+    const char *owner, *version_paths[3];
 } kinds[] = {
-    [UPSTREAM_OTHER] = {"", NULL},
-    [UPSTREAM_WARMPATH] = {"warmpath", NULL},
-    [UPSTREAM_VLLM] = {"vllm", "/version"},
-    [UPSTREAM_SGLANG] = {"sglang", "/get_server_info"},
+    [UPSTREAM_OTHER] = {"", {NULL}},
+    [UPSTREAM_WARMPATH] = {"warmpath", {NULL}},
+    [UPSTREAM_VLLM] = {"vllm", {"/version"}},
+    [UPSTREAM_SGLANG] = {"sglang", {"/server_info", "/get_server_info"}},
 };
 
 /* The oldest release that was read for each, which may not be the first to have had it. */
@@ -35,9 +35,9 @@ enum upstream_kind upstream_kind_of(struct str owner)
     return UPSTREAM_OTHER;
 }
 
-const char *upstream_version_path(enum upstream_kind kind)
+const char *const *upstream_version_paths(enum upstream_kind kind)
 {
-    return kinds[kind].version_path;
+    return kinds[kind].version_paths;
 }
 
 unsigned upstream_salted_apis(enum upstream_kind kind, struct str version)

@@ -8,8 +8,8 @@ enum upstream_kind { UPSTREAM_OTHER, UPSTREAM_WARMPATH, UPSTREAM_VLLM, UPSTREAM_
 /* By the `owned_by` of its /v1/models. */
 enum upstream_kind upstream_kind_of(struct str owner);
 
-/* The page whose JSON has its `version`; NULL if there is no need to ask. */
-const char *upstream_version_path(enum upstream_kind kind);
+/* The pages whose JSON may have its `version`, the newest first, ending in NULL. */
+const char *const *upstream_version_paths(enum upstream_kind kind);
 
 /* A bit for each `enum api` on which it keeps apart the caches of different salts. Engines ignore
  * fields that they do not know, so only a release known to honour a salt counts. */

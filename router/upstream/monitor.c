@@ -22,7 +22,9 @@ struct monitor {
     struct cache_feed feed;
     int64_t probe_due_us, scrape_due_us;
     double start_time;
-    struct buf models_page; /* kept while the version is asked for */
+    struct buf models_page;           /* kept while the version is asked for */
+    const char *const *version_paths; /* those still to try; NULL until it is asked after a start */
+    char version[32];
     bool probed, was_passing, was_busy, has_queue_metrics;
     bool was_refused; /* its port was closed, so whatever answers there next is a new process */
 };
@@ -56,8 +58,10 @@ static void on_metrics(struct http_get *scrape)
     if (cache_feed_is_live(&monitor->feed))
         return;
 
-    if (metrics.start_time && monitor->start_time && metrics.start_time != monitor->start_time)
+    if (metrics.start_time && monitor->start_time && metrics.start_time != monitor->start_time) {
         note_restart(monitor->router, monitor->worker);
+        monitor->version_paths = NULL;
+    }
     if (metrics.start_time)
         monitor->start_time = metrics.start_time;
     int64_t now_us = fleet_lock(fleet);
@@ -99,6 +103,7 @@ static void fail_probe(struct monitor *monitor)
                   probe->status == 401 ? "; give its key with --worker-key-file" : "");
     error_wrap(&problem, "GET %.*s", STR_FMT(probe->fetch.target));
 
+    monitor->version_paths = NULL;
     monitor->was_refused |= probe->status == UV_ECONNREFUSED;
     /* An engine under load can be slow to answer a probe while its replies flow. */
     if (probe->status == UV_ETIMEDOUT && monitor->worker->advanced && monitor->was_passing)
@@ -119,7 +124,7 @@ static enum upstream_kind kind_of(const struct jvalue *listed)
     return upstream_kind_of(jvalue_text(jvalue_get(jvalue_first(listed), "owned_by")));
 }
 
-static void pass_probe(struct monitor *monitor, const struct jvalue *listed, struct str version)
+static void pass_probe(struct monitor *monitor, const struct jvalue *listed)
 {
     struct router *router = monitor->router;
     if (monitor->was_refused) {
@@ -129,7 +134,7 @@ static void pass_probe(struct monitor *monitor, const struct jvalue *listed, str
     }
     int64_t now_us = fleet_lock(router->fleet);
     if (fleet_set_models(router->fleet, monitor->worker, listed,
-                         upstream_salted_apis(kind_of(listed), version)))
+                         upstream_salted_apis(kind_of(listed), str_from(monitor->version))))
         fleet_review(router->fleet, now_us);
     fleet_unlock(router->fleet, now_us);
 
@@ -141,29 +146,31 @@ static void pass_probe(struct monitor *monitor, const struct jvalue *listed, str
 static void on_version(struct http_get *probe)
 {
     struct monitor *monitor = CONTAINER_OF(probe, struct monitor, probe);
-    char version[32];
     if (probe->status < 0 || probe->status >= 500) {
         fail_probe(monitor);
-        return;
+    } else if (probe->status == 404 && monitor->version_paths && *++monitor->version_paths) {
+        get(monitor, probe, *monitor->version_paths, on_version);
+    } else {
+        snprintf(monitor->version, sizeof monitor->version, "%.*s",
+                 STR_FMT(jvalue_text(read_page(monitor, &probe->body, "version"))));
+        pass_probe(monitor, read_page(monitor, &monitor->models_page, "data"));
     }
-    snprintf(version, sizeof version, "%.*s",
-             STR_FMT(jvalue_text(read_page(monitor, &probe->body, "version"))));
-    pass_probe(monitor, read_page(monitor, &monitor->models_page, "data"), str_from(version));
 }
 
 static void on_models(struct http_get *probe)
 {
     struct monitor *monitor = CONTAINER_OF(probe, struct monitor, probe);
     const struct jvalue *listed = read_page(monitor, &probe->body, "data");
-    const char *version_path = upstream_version_path(kind_of(listed));
+    const char *const *paths = upstream_version_paths(kind_of(listed));
     if (probe->status != 200 || !jvalue_is(listed, JVALUE_ARRAY) || !listed->count) {
         fail_probe(monitor);
-    } else if (version_path && config_isolates(&monitor->router->config)) {
+    } else if (*paths && !monitor->version_paths && config_isolates(&monitor->router->config)) {
         buf_clear(&monitor->models_page);
         buf_put(&monitor->models_page, buf_str(&probe->body));
-        get(monitor, probe, version_path, on_version);
+        monitor->version_paths = paths;
+        get(monitor, probe, *paths, on_version);
     } else {
-        pass_probe(monitor, listed, (struct str){0});
+        pass_probe(monitor, listed);
     }
 }
 

@@ -72,6 +72,8 @@ void relay_resume(struct placement *placement)
 /* Why a call cannot be given to the route. */
 enum obstacle {
     OBSTACLE_NONE,
+    OBSTACLE_NO_WORKER,
+    OBSTACLE_MODEL_UNHEARD, /* a worker that is still loading may have it */
     OBSTACLE_UNKNOWN_MODEL,
     OBSTACLE_UNSALTED,
     OBSTACLE_RESPONSE_UNHEARD, /* not yet, perhaps */
@@ -101,15 +103,25 @@ static enum obstacle bind_to_response(struct relay *relay, const struct fleet *f
     return OBSTACLE_NONE;
 }
 
+/* SGLang names an adapter BASE:ADAPTER, and lists it as ADAPTER. */
+static const struct model *find_model(const struct fleet *fleet, struct str name)
+{
+    const struct model *model = fleet_model(fleet, name);
+    str_cut(&name, ':');
+    return model || !name.len ? model : fleet_model(fleet, name);
+}
+
 /* Under the lock. */
 static enum obstacle choose_group(struct relay *relay, const struct fleet *fleet)
 {
     const struct model *model = fleet->any_model;
-    if (relay->model.len && !list_empty(&fleet->models) &&
-        !(model = fleet_model(fleet, buf_str(&relay->model))))
-        return OBSTACLE_UNKNOWN_MODEL;
+    if (!model->members[API_NONE])
+        return OBSTACLE_NO_WORKER;
+    if (relay->model.len && !(model = find_model(fleet, buf_str(&relay->model))))
+        return fleet->any_model->members[API_NONE] < fleet->worker_count ? OBSTACLE_MODEL_UNHEARD
+                                                                         : OBSTACLE_UNKNOWN_MODEL;
     enum api group = relay->needs_salting ? relay->api : API_NONE;
-    if (model->members[API_NONE] && !model->members[group])
+    if (!model->members[group])
         return OBSTACLE_UNSALTED;
     relay->placement.request.group = model->groups[group];
     return relay->stored_response ? bind_to_response(relay, fleet) : OBSTACLE_NONE;
@@ -120,6 +132,12 @@ static void meet_obstacle(struct relay *relay, enum obstacle obstacle)
     if (obstacle == OBSTACLE_RESPONSE_UNHEARD) {
         relay->awaited_response = true;
         http_call_set_alarm(relay->call, RESPONSE_NEWS_US);
+    } else if (obstacle == OBSTACLE_NO_WORKER) {
+        relay_give_up(relay);
+    } else if (obstacle == OBSTACLE_MODEL_UNHEARD) {
+        relay_refuse(relay, 503, "no_worker",
+                     "no worker that is up serves the model '%.*s', and some have yet to start",
+                     STR_FMT(str_clip(buf_str(&relay->model), QUOTED_BYTES_MAX)));
     } else if (obstacle == OBSTACLE_UNKNOWN_MODEL) {
         relay_refuse(relay, 404, "model_not_found",
                      "no worker serves the model '%.*s'; GET /v1/models lists the fleet's",

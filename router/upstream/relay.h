@@ -45,7 +45,7 @@ struct relay {
     struct buf error_body; /* a worker's error, kept in case no other does better */
     int failure;           /* or why there was no reply: a libuv error */
     uint64_t suspects[ROUTE_TRIES_MAX];
-    size_t suspect_count, failed_attempts;
+    size_t suspect_count, failed_attempts, broken_attempts;
 };
 
 /* NULL when out of memory. */

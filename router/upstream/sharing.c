@@ -49,8 +49,7 @@ static void post(struct sharing *sharing, struct holding holding)
 void sharing_sent(struct sharing *sharing, const struct upstream *worker, const struct key *key)
 {
     if (sharing && key->count)
-        post(sharing, (struct holding){worker->identity, key->blocks,
-                                       .count = MIN(key->count, (size_t)RECORDS_BLOCKS_MAX)});
+        post(sharing, (struct holding){worker->identity, key->blocks, .count = key->count});
 }
 
 void sharing_stored(struct sharing *sharing, const struct response_owner *owner)

@@ -35,18 +35,21 @@ def gated_stream(gate):
 def test_sigterm_fails_readiness_then_finishes_what_is_open(start):
     gate = threading.Event()
     worker = start(Standin(gated_stream(gate)))
-    router = start(Router(worker, drain_delay="1500ms", drain_timeout="30s"))
+    router = start(Router(worker, drain_delay="3s", drain_timeout="30s"))
     streams = [start(router.send(chat(f"long {i}", stream=True))) for i in range(50)]
     for stream in streams:
         read_until(stream, b"begun")
 
+    assert answers(f"{router.url}/health")
     router.popen.send_signal(signal.SIGTERM)
-    wait_until(lambda: not answers(f"{router.admin}/readyz"), "readiness to fail", 1)
+    wait_until(lambda: not answers(f"{router.admin}/readyz"), "readiness to fail", 2)
+    wait_until(lambda: not answers(f"{router.url}/health"), "the clients' port to say so", 2)
     assert answers(f"{router.admin}/healthz")
-    wait_until(lambda: router.post(chat("late")).headers["connection"] == "close", "a nudge", 1)
-    time.sleep(1.8)
-    with pytest.raises(ConnectionRefusedError):
-        router.socket()
+    wait_until(lambda: router.post(chat("late")).headers["connection"] == "close", "a nudge", 2)
+    with pytest.raises(ConnectionError):
+        while True:
+            assert router.post(chat("late")).status == 200
+            time.sleep(0.1)
 
     gate.set()
     assert all(read_until(stream).endswith(DONE + b"\r\n0\r\n\r\n") for stream in streams)
@@ -72,8 +75,13 @@ def test_a_removed_worker_finishes_its_streams_and_gets_nothing_new(start, tmp_p
     for stream in streams:
         read_until(stream, b"begun")
 
+    loaded, new.pages["/health"] = new.pages["/health"], lambda call: call.reply({}, 503)
     list_workers(config, new)
     assert router.reload()
+    wait_until(lambda: router.worker(new)["problem"], "a failed probe")
+    time.sleep(0.2)
+    assert router.post(chat("while it loads")).worker == router.worker(old)["id"]
+    new.pages["/health"] = loaded
     while len(router.state()["workers"]) == 2:
         assert router.post(chat("meanwhile")).status == 200
     seen = len(old.calls)
@@ -134,6 +142,7 @@ def test_every_ending_on_every_route_leaves_nothing_behind(start, tmp_path, vari
             assert 0 <= router.total("in_flight") <= 16
             time.sleep(0.1)
         seen = collections.Counter(result.result() for result in results)
+    assert turn >= 2
     statuses = {"400": 400, "500": 500, "reset": 502}
     assert set(seen) == {(ending, statuses.get(ending, 200)) for ending in endings}
 

@@ -130,6 +130,7 @@ def test_models_are_merged_and_decide_the_worker(start):
 
     b.models = ["base", "adapter"]
     wait_until(lambda: router.post(chat("q", model="adapter")).status == 200, "the adapter")
+    assert router.post(chat("q", model="base:adapter")).status == 200
     assert not a.calls
     with pytest.raises(openai.NotFoundError, match="no worker serves the model 'y'"):
         client.chat.completions.create(**chat("q", model="y"))

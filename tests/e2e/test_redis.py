@@ -148,7 +148,7 @@ def test_a_refused_password_is_named_but_never_shown(start, workers, tmp_path):
 
     (tmp_path / "password").write_bytes(b"\xef\xbb\xbfright\r\n")
     router = start(Router(*workers, redis=redis.url, redis_password_file=tmp_path / "password"))
-    assert router.state()["redis"] == "up"
+    await_redis("up", router)
 
 
 def test_an_absent_redis_does_not_hold_up_the_start(start, workers):

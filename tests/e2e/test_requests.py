@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import resource
+import select
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -81,14 +82,17 @@ def test_full_buffers_refuse_quickly_and_recover_under_a_memory_cap(start):
     capped = ["prlimit", f"--data={400 * MIB}"]
     router = start(Router(worker, variant="release", wrapper=capped, max_buffer_mib=100))
     body = image_body(30 * MIB)
+    for _ in range(10):
+        start(router.socket()).sendall(HEAD + b"content-length: %d\r\n\r\n{" % len(body))
     clients = [router.send(body) for _ in range(3)]
+    wait_until(lambda: len(worker.calls) == 3, "bodies, which mere heads must not keep out")
     for _ in range(20):
         refused = upload(router, body, "expect")
         assert refused.startswith(b"HTTP/1.1 503")
         assert b"buffer limit of 104857600" in refused
     for client in clients:
         client.close()
-    wait_until(lambda: router.metric("buffered_bytes") == 0, "the bodies to be freed")
+    wait_until(lambda: router.metric("buffered_bytes") < MIB, "the bodies to be freed")
     worker.answer = answer_with_digest
     assert router.post(body).status == 200
 
@@ -152,14 +156,25 @@ def test_bad_framing_is_refused_and_closed(start, wire, status):
     assert not worker.calls
 
 
-def test_a_head_that_trickles_in_runs_out_of_time(start):
-    router = start(Router(start(Standin()), head_timeout="300ms"))
+@pytest.mark.parametrize("opening", [HEAD + b"a: ", HEAD + b"content-length: 9999\r\n\r\n"])
+def test_a_request_that_trickles_in_runs_out_of_time(start, opening):
+    router = start(Router(start(Standin()), head_timeout="300ms", stall_timeout="300ms"))
     with router.socket() as client:
-        for byte in HEAD[:20]:
-            client.sendall(bytes([byte]))
-            time.sleep(0.05)
-        client.settimeout(0.01)
+        client.sendall(opening)
+        for _ in range(100):
+            if select.select([client], [], [], 0.05)[0]:
+                break
+            client.sendall(b"x")
+        else:
+            pytest.fail("each byte earned more time")
         assert client.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_millions_of_empty_messages_do_not_flood_the_index(start):
+    router = start(Router(start(Standin()), variant="release"))
+    assert router.post(b'{"messages":[' + b"0," * 3_000_000 + b"0]}").status == 200
+    assert router.total("indexed_tokens") < 200_000
+    assert router.resident_bytes() < 150 * MIB
 
 
 def test_too_many_connections_are_told_so(start):
@@ -181,7 +196,7 @@ def test_running_out_of_descriptors_sheds_load_without_spinning(start):
     wait_until(lambda: router.metric("connections") == 1, "the connection")
     limit = router.descriptors() + 10
     resource.prlimit(router.popen.pid, resource.RLIMIT_NOFILE, (limit, limit))
-    flood = [socket.create_connection(("127.0.0.1", router.port)) for _ in range(60)]
+    flood = [socket.create_connection(("127.0.0.1", router.port)) for _ in range(600)]
     time.sleep(0.2)
 
     before = router.cpu_seconds()

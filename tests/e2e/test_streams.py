@@ -52,11 +52,11 @@ def test_a_slow_reader_gets_every_byte(start):
         call.write(events)
         call.end()
 
-    router = start(Router(start(Standin(answer)), gap_timeout="400ms"))
+    router = start(Router(start(Standin(answer)), gap_timeout="1s"))
     with router.connect() as connection:
         connection.request("POST", "/v1/completions", b'{"stream": true}')
         reply = connection.getresponse()
-        time.sleep(0.8)
+        time.sleep(1.5)
         assert reply.read() == events
 
 

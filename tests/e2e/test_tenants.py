@@ -110,6 +110,7 @@ def test_a_body_that_cannot_be_salted_is_refused(start, keys):
         b"[]",
         b'{"a":1} {}',
         b'{"cache_salt":7}',
+        b'{"messages":[{"content":[{"image_url":null,"uuid":"sku-1"}]}]}',
         "{}".encode("utf-16"),
         b'{"a":"\xff"}',
     ):
@@ -175,7 +176,7 @@ def test_a_response_stays_with_its_worker_and_its_tenant(start, keys, stream):
     for turn in range(6):
         body = {"model": "m", "input": f"turn {turn}", "previous_response_id": previous}
         reply = routers[turn % 2].post(
-            {**body, "stream": stream, "request_id": "mine"}, "/v1/responses", ACME
+            {**body, "stream": stream, "request_id": "mine", "rid": "mine"}, "/v1/responses", ACME
         )
         previous = "resp_" + reply.body.split(b'"resp_')[1].split(b'"')[0].decode()
         homes.add(reply.worker)

@@ -1,14 +1,13 @@
 """Workers that fail, hang, restart or are merely busy."""
 
 import threading
-import time
 
 import pytest
 
 from tests.support.conversations import Conversation, play
 from tests.support.programs import wait_until
-from tests.support.router import Router, chat, read_until
-from tests.support.standin import DONE, Standin, answer_plainly, token
+from tests.support.router import Router, chat, encode, read_until
+from tests.support.standin import DONE, Standin, answer_plainly, event, token
 
 
 def warm_pair(start, **flags):
@@ -25,7 +24,14 @@ def headers_then_death(call):
     call.die()
 
 
+def error_in_a_stream(call):
+    call.begin()
+    call.write(event({"error": {"message": "the engine died", "code": 500}}) + DONE)
+    call.end()
+
+
 FAULTS = {
+    "an error event": error_in_a_stream,
     "500": lambda call: call.reply({"error": "broken"}, 500),
     "reset": lambda call: call.die(),
     "headers, then death": headers_then_death,
@@ -80,7 +86,7 @@ def test_a_pooled_connection_that_was_just_closed_costs_nothing(start):
 @pytest.mark.parametrize("fault", ["500", "silence"])
 def test_a_failing_worker_is_ejected_for_a_while_but_not_most_of_the_fleet(start, fault):
     workers = [start(Standin(FAULTS[fault])), start(Standin()), start(Standin())]
-    flags = {"reply_timeout": "250ms", "ejection": "2s", "health_interval": "50ms"}
+    flags = {"reply_timeout": "250ms", "ejection": "3s", "health_interval": "50ms"}
     router = start(Router(*workers, **flags))
 
     def states():
@@ -111,6 +117,12 @@ def test_what_fails_everywhere_is_the_clients_and_blames_nobody(start, status):
     assert router.total("indexed_tokens") == 0
     retries = sum(len(worker.calls) for worker in workers) - 100
     assert retries == 0 if status == 400 else 20 <= retries <= 40
+
+
+def test_a_request_that_kills_workers_is_tried_on_only_two(start):
+    workers = [start(Standin(FAULTS["reset"])) for _ in range(4)]
+    assert start(Router(*workers)).post(chat("poison")).status == 502
+    assert sum(len(worker.calls) for worker in workers) == 2
 
 
 def test_a_slow_probe_is_forgiven_while_streams_advance(start):
@@ -147,27 +159,32 @@ def test_when_all_look_down_they_are_still_tried(start):
 
 
 def test_a_huge_prompt_and_hung_metrics_do_not_stall_streams_or_liveness(start):
-    stop = threading.Event()
+    gate = threading.Event()
 
     def answer(call):
         if len(call.body) > 1000:
             return call.reply({})
         call.begin()
-        while not stop.wait(0.1):
+        while not gate.wait(0.1):
             call.write(token())
+        call.write(token("after"))
 
     worker = start(Standin(answer))
     router = start(Router(worker, variant="release", threads=1, health_interval="50ms"))
-    worker.pages["/metrics"] = lambda call: call.hang()
+    hung = threading.Event()
+    worker.pages["/metrics"] = lambda call: hung.set() or call.hang()
     streams = [start(router.send(chat(f"q{i}", stream=True))) for i in range(50)]
     for stream in streams:
         read_until(stream, b"data:")
+    assert hung.wait(10)
 
-    # On a shared machine a gap shows the neighbours; what the router adds is its time on the core.
-    before = router.cpu_seconds()
-    assert router.post(chat("a line of text\n" * 1_400_000)).status == 200
-    assert router.cpu_seconds() - before < 0.15
+    # On a shared machine a gap would show the neighbours. What the router adds to one is its own
+    # time on the core, and that includes reading and sending the body, between which streams go on.
+    huge, before = encode(chat("a line of text\n" * 1_400_000)), router.cpu_seconds()
+    client = start(router.send(huge))
     assert router.page("/healthz") == "ok\n"
-    time.sleep(0.15)
-    assert all(b"data:" in stream.recv(65536) for stream in streams)
-    stop.set()
+    read_until(client, b"200 OK")
+    assert router.cpu_seconds() - before < 0.15
+    gate.set()
+    for stream in streams:
+        read_until(stream, b"after")

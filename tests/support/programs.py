@@ -1,5 +1,7 @@
 """Finds the built programs, and runs them for the length of a test."""
 
+import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -19,10 +21,16 @@ def program(name, variant=None):
     return ROOT / "build" / ("" if variant == "release" else variant) / name
 
 
+_ports = itertools.count(os.getpid() * 211)
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range of outgoing connections, one of which could take it before its server does."""
+    while True:
+        port = 10_000 + next(_ports) % 22_000
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_until(condition, what, timeout=10.0):

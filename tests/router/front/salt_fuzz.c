@@ -8,7 +8,7 @@ static size_t count_others(const struct jvalue *body)
 {
     size_t values = 0;
     JVALUE_EACH (member, body)
-        values += str_is_nocase(member->key, "cache_salt") ? 0 : member->span;
+        values += salt_withholds(member->key) ? 0 : member->span;
     return values;
 }
 
@@ -24,7 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (body && !salt_make(&salt, STR("secret"), STR("tenant"), body, &error)) {
         size_t others = count_others(body);
         key_build_salted(&before, API_CHAT, body, salt_text(&salt));
-        salt_splice(&text, body, API_CHAT, &salt);
+        salt_splice(&text, body, &salt);
 
         body = jreader_borrow(reader, &text, &error);
         assert(body && count_others(body) == others && body->span == others + 2);

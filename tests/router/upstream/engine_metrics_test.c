@@ -21,6 +21,15 @@ UNIT_TEST(each_engines_figures_are_read_and_a_missing_one_is_unknown)
          "sglang:num_queue_reqs{a=\"b\"} 0\nsglang:num_running_reqs 4\nsglang:token_usage 1e-1\n"
          "sglang:max_total_num_tokens 5000",
          {0, 4, 5000, -1, 0.1}},
+        {"SGLang, two data-parallel ranks of two GPUs, with priorities",
+         "sglang:num_queue_reqs{dp_rank=\"0\",priority=\"\"} "
+         "4\nsglang:num_queue_reqs{dp_rank=\"0\",priority=\"1\"} 4\n"
+         "sglang:num_queue_reqs{dp_rank=\"1\",priority=\"\"} 1\n"
+         "sglang:max_total_num_tokens{dp_rank=\"0\",tp_rank=\"0\"} "
+         "50\nsglang:max_total_num_tokens{dp_rank=\"0\",tp_rank=\"1\"} 50\n"
+         "sglang:max_total_num_tokens{dp_rank=\"1\",tp_rank=\"0\"} "
+         "50\nsglang:max_total_num_tokens{dp_rank=\"1\",tp_rank=\"1\"} 50\n",
+         {5, -1, 100, -1, -1}},
         {"llama.cpp",
          "llamacpp:requests_processing 1\nllamacpp:requests_deferred 2\n",
          {2, 1, -1, -1, -1}},
