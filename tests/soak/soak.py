@@ -153,6 +153,8 @@ class Soak:
         await asyncio.gather(asyncio.to_thread(self.disturb), *map(self.client, range(CLIENTS)))
 
     def run(self):
+        # By the second probe of each worker, the router has every connection that it keeps.
+        time.sleep(3)
         first, began = self.routers[0], time.monotonic()
         descriptors = first.descriptors()
         asyncio.run(self.play())
