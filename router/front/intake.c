@@ -102,7 +102,7 @@ static bool read_body(struct relay *relay, const struct api_key *caller)
         relay->stored_response =
             response_id_of(jvalue_text(jvalue_get(body, "previous_response_id")));
 
-    if (!config_isolates(&lane->router->config)) {
+    if (!caller || lane->router->config.isolation == ISOLATION_OFF) {
         /* A body that we cannot read is still the engine's to judge, so it is routed by load. */
         if (!body || key_build(&relay->key, relay->api, body))
             counter_add(&lane->counters.unreadable_bodies, 1);

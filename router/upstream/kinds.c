@@ -16,15 +16,15 @@ static const struct {
 
 /* The oldest release that was read for each, which may not be the first to have had it. */
 static const struct {
-    enum upstream_kind kind;
     const char *since;
+    enum upstream_kind kind;
     unsigned apis;
 } salted[] = {
-    {UPSTREAM_WARMPATH, "", GENERATING},
-    {UPSTREAM_VLLM, "0.11.0", GENERATING | BIT(API_RESPONSES)},
-    {UPSTREAM_VLLM, "0.36.0", BIT(API_MESSAGES) | BIT(API_EMBEDDINGS)},
-    {UPSTREAM_SGLANG, "0.5.5", GENERATING | BIT(API_RESPONSES)},
-    {UPSTREAM_SGLANG, "1.0.1", BIT(API_MESSAGES)},
+    {"", UPSTREAM_WARMPATH, GENERATING},
+    {"0.11.0", UPSTREAM_VLLM, GENERATING | BIT(API_RESPONSES)},
+    {"0.36.0", UPSTREAM_VLLM, BIT(API_MESSAGES) | BIT(API_EMBEDDINGS)},
+    {"0.5.5", UPSTREAM_SGLANG, GENERATING | BIT(API_RESPONSES)},
+    {"1.0.1", UPSTREAM_SGLANG, BIT(API_MESSAGES)},
 };
 
 enum upstream_kind upstream_kind_of(struct str owner)

@@ -6,10 +6,42 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.router import chat
 
-WORDS = (
-    "the a of to and in that it for on with as at by from river stone light house road field "
-    "morning water small old green quickly under over between because garden window letter"
-).split()
+WORDS = [
+    "the",
+    "a",
+    "of",
+    "to",
+    "and",
+    "in",
+    "that",
+    "it",
+    "for",
+    "on",
+    "with",
+    "as",
+    "at",
+    "by",
+    "from",
+    "river",
+    "stone",
+    "light",
+    "house",
+    "road",
+    "field",
+    "morning",
+    "water",
+    "small",
+    "old",
+    "green",
+    "quickly",
+    "under",
+    "over",
+    "between",
+    "because",
+    "garden",
+    "window",
+    "letter",
+]
 
 
 def prose(rng, size, words=WORDS):

@@ -25,7 +25,7 @@ _ports = itertools.count(os.getpid() * 211)
 
 
 def free_port():
-    """Below the range of outgoing connections, one of which could take it before its server does."""
+    """Below the range of outgoing connections, one of which could otherwise take it first."""
     while True:
         port = 10_000 + next(_ports) % 22_000
         with socket.socket() as probe, contextlib.suppress(OSError):

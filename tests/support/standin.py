@@ -1,4 +1,4 @@
-"""A scripted stand-in for an engine, on real sockets, for the faults that a real one will not make."""
+"""A scripted stand-in for an engine, on real sockets, for faults that a real one lacks."""
 
 import contextlib
 import json
@@ -109,7 +109,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 class Standin:
-    """`answer` takes each POST, and `pages` each GET by its path. Both may be changed at any time."""
+    """`answer` takes each POST, and `pages` each GET by its path. Both may change at any time."""
 
     def __init__(self, answer=answer_plainly, *, models=("m",), port=0, tls=None):
         self.answer, self.models, self.tls = answer, list(models), tls

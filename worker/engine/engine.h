@@ -88,9 +88,9 @@ struct engine_request {
 
     uint8_t scope[ENGINE_SCOPE_BYTES]; /* a digest of the cache salt; no page serves two scopes */
     uint32_t output_tokens_max;        /* at least 1; cut to fit engine_tokens_max() */
-    bool ignore_eos;
     struct sampling sampling; /* `draw` is ignored: it follows from the seed and the position */
     uint64_t seed;
+    bool ignore_eos;
 
     /* Set by the engine. The first two are final from the first output on. */
     uint32_t cached_tokens; /* of the prompt, not computed for this request; from either tier */
