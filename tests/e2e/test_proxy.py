@@ -14,7 +14,8 @@ from tests.support.standin import DONE, Standin, event, token, usage
 
 ODD_BODY = rb"""{ "zeta": 1.0, "model": "m", "seed": 12345678901234567890123,
   "messages": [{"role": "narrator", "mood": {"a": null},
-                "content": [{"type": "hologram", "depth": 1E2}, {"type": "text", "text": "\u0068i"}]}],
+                "content": [{"type": "hologram", "depth": 1E2},
+                            {"type": "text", "text": "\u0068i"}]}],
   "tools": [{"type": "function", "function": {"name": "f", "parameters":
             {"properties": {"zebra": {}, "apple": {}}}}}] }
 """

@@ -2,46 +2,16 @@
 
 import itertools
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.router import chat
 
-WORDS = [
-    "the",
-    "a",
-    "of",
-    "to",
-    "and",
-    "in",
-    "that",
-    "it",
-    "for",
-    "on",
-    "with",
-    "as",
-    "at",
-    "by",
-    "from",
-    "river",
-    "stone",
-    "light",
-    "house",
-    "road",
-    "field",
-    "morning",
-    "water",
-    "small",
-    "old",
-    "green",
-    "quickly",
-    "under",
-    "over",
-    "between",
-    "because",
-    "garden",
-    "window",
-    "letter",
-]
+WORDS = re.findall(
+    r"\w+",
+    "the a of to and in that it for on with as at by from river stone light house road field "
+    "morning water small old green quickly under over between because garden window letter",
+)
 
 
 def prose(rng, size, words=WORDS):
