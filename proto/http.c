@@ -50,7 +50,12 @@ static int on_name(llhttp_t *llhttp, const char *at, size_t len)
 
 static int on_name_complete(llhttp_t *llhttp)
 {
-    owner(llhttp)->header_count++;
+    struct http_parser *parser = owner(llhttp);
+    const struct buf *text = &parser->text;
+    /* llhttp takes a line that starts with its colon. */
+    if (parser->in_head && (text->len <= parser->target_len || text->data[text->len - 1] == '\n'))
+        return -1;
+    parser->header_count++;
     return on_text(llhttp, ": ", 2);
 }
 

@@ -24,6 +24,7 @@ UNIT_TEST(framing_ignores_read_boundaries)
         {"bare CR", POST "A: b\rC: d\r\n\r\n", 400, ""},
         {"folded", POST "A: b\r\n c\r\n\r\n", 400, ""},
         {"space before colon", POST "A : b\r\n\r\n", 400, ""},
+        {"no name", POST ": b\r\n\r\n", 400, ""},
         {"no host", "GET / HTTP/1.1\r\n\r\n", 400, ""},
         {"two hosts", POST "Host: i\r\n\r\n", 400, ""},
         {"chunk size overflow", POST "Transfer-Encoding: chunked\r\n\r\n1ffffffffffffffff\r\n", 400,
