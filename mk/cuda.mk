@@ -16,9 +16,9 @@ endif
 endif
 
 # These make no CUDA call, so they are built and tested everywhere.
-CUDA_FREE_SOURCES := $(addprefix worker/cuda/,attention/plan.c batch.c budget.c check.c)
+CUDA_FREE_SOURCES := $(addprefix worker/cuda/,attention/cohorts.c attention/plan.c batch.c budget.c check.c)
 CUDA_HOST_SOURCES := $(filter-out $(CUDA_FREE_SOURCES),$(call find,worker/cuda,*.c))
-GPU_PROBES := tests/worker/cuda/attention/kernels_probe tests/worker/cuda/gpu_probe
+GPU_PROBES := $(addprefix tests/worker/cuda/,attention/kernels_probe kernels_probe gpu_probe)
 $(OUT)/lib/worker.a: $(call objects,$(CUDA_FREE_SOURCES))
 
 # Rewritten when the back end comes or goes, so that the code that asks for it is rebuilt.

@@ -1,21 +1,17 @@
 #include "worker/cuda/batch.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 enum { PART_ALIGNMENT = 16 };
 
-struct layout {
-    size_t sample_rows_at, sequences_at, page_table_at, plan_at;
-};
+/* Row counts are powers of two up to the first, and then multiples of a power of two. */
+enum { FINE_ROWS = 16, FINE_ROWS_MAX = 128, COARSE_ROWS = 32 };
 
-static struct layout lay_out(size_t tokens, size_t spans, size_t pages)
-{
-    struct layout at;
-    at.sample_rows_at = roundup(tokens * sizeof(struct batch_token), PART_ALIGNMENT);
-    at.sequences_at = at.sample_rows_at + roundup(spans * sizeof(int32_t), PART_ALIGNMENT);
-    at.page_table_at =
-        at.sequences_at + roundup(spans * sizeof(struct attention_sequence), PART_ALIGNMENT);
-    at.plan_at = at.page_table_at + roundup(pages * sizeof(int32_t), PART_ALIGNMENT);
-    return at;
-}
+struct placed_span {
+    const struct backend_span *span;
+    uint32_t sample; /* its place among those that sample */
+};
 
 static size_t pages_for(size_t tokens)
 {
@@ -27,12 +23,35 @@ static size_t span_length(const struct backend_span *span)
     return (size_t)span->cached + span->count;
 }
 
-size_t batch_bytes_max(const struct backend_limits *limits,
-                       const struct attention_config *attention)
+static size_t after(size_t at, size_t bytes)
 {
-    size_t pages = limits->step_spans_max * pages_for(limits->context_tokens);
-    return lay_out(limits->step_tokens_max, limits->step_spans_max, pages).plan_at +
-           attention_plan_bytes(attention, limits->step_spans_max, limits->step_tokens_max);
+    return at + roundup(bytes, PART_ALIGNMENT);
+}
+
+struct batch_layout batch_lay_out(const struct backend_limits *limits,
+                                  const struct attention_config *attention)
+{
+    size_t spans = limits->step_spans_max, tokens = limits->step_tokens_max;
+    struct batch_layout at;
+    at.sample_rows_at = after(0, tokens * sizeof(struct batch_token));
+    at.samplings_at = after(at.sample_rows_at, spans * sizeof(int32_t));
+    at.plan_at = after(at.samplings_at, spans * sizeof(struct sampling));
+    at.page_table_at = after(at.plan_at, attention_plan_bytes(attention, spans, tokens));
+    at.sequences_at =
+        after(at.page_table_at, spans * pages_for(limits->context_tokens) * sizeof(int32_t));
+    at.order_at = after(at.sequences_at, spans * sizeof(struct attention_sequence));
+    at.bytes = after(at.order_at, spans * sizeof(struct placed_span));
+    return at;
+}
+
+uint32_t batch_rows(const struct backend_limits *limits, uint32_t tokens)
+{
+    if (tokens > BATCH_PADDED_ROWS_MAX)
+        return tokens;
+    uint32_t rows = 1;
+    while (rows < tokens)
+        rows += rows < FINE_ROWS_MAX ? MIN(rows, FINE_ROWS) : COARSE_ROWS;
+    return MIN(rows, limits->step_tokens_max);
 }
 
 static int check_span(const struct backend *backend, const struct backend_span *span,
@@ -50,46 +69,94 @@ static int check_span(const struct backend *backend, const struct backend_span *
     return 0;
 }
 
+static int check_spans(const struct backend *backend, const struct backend_span *spans,
+                       size_t count, struct error *error)
+{
+    size_t tokens = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (check_span(backend, &spans[i], error))
+            return -1;
+        tokens += spans[i].count;
+    }
+    if (count > backend->limits.step_spans_max || tokens > backend->limits.step_tokens_max)
+        return error_set(error, "a step of %zu tokens in %zu spans is over the limit", tokens,
+                         count);
+    return 0;
+}
+
+static size_t same_pages(const struct backend_span *a, const struct backend_span *b)
+{
+    size_t same = 0, most = pages_for(MIN(span_length(a), span_length(b)));
+    while (same < most && a->pages[same] == b->pages[same])
+        same++;
+    return same;
+}
+
+static int by_pages(const void *left, const void *right)
+{
+    const struct backend_span *a = ((const struct placed_span *)left)->span;
+    const struct backend_span *b = ((const struct placed_span *)right)->span;
+    size_t a_pages = pages_for(span_length(a)), b_pages = pages_for(span_length(b));
+    int order = memcmp(a->pages, b->pages, MIN(a_pages, b_pages) * sizeof *a->pages);
+    return order ? order : (a_pages > b_pages) - (a_pages < b_pages);
+}
+
+/* Returns how many of them sample. */
+static uint32_t put_in_order(struct placed_span *order, const struct backend_span *spans,
+                             size_t count)
+{
+    uint32_t samples = 0;
+    for (size_t i = 0; i < count; i++) {
+        order[i] = (struct placed_span){&spans[i], samples};
+        samples += spans[i].sampling != NULL;
+    }
+    size_t decodes = 0;
+    while (decodes < count && spans[decodes].count == 1)
+        decodes++;
+    qsort(order, decodes, sizeof *order, by_pages);
+    return samples;
+}
+
 int batch_pack(struct batch *batch, void *block, const struct backend *backend,
                const struct attention_config *attention, const struct backend_span *spans,
                size_t count, struct error *error)
 {
-    size_t token_count = 0, page_count = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (check_span(backend, &spans[i], error))
-            return -1;
-        token_count += spans[i].count;
-        page_count += pages_for(span_length(&spans[i]));
-    }
-    if (count > backend->limits.step_spans_max || token_count > backend->limits.step_tokens_max)
-        return error_set(error, "a step of %zu tokens in %zu spans is over the limit", token_count,
-                         count);
-
-    struct layout at = lay_out(token_count, count, page_count);
-    *batch = (struct batch){.sample_rows_at = at.sample_rows_at,
-                            .page_table_at = at.page_table_at,
-                            .plan_at = at.plan_at};
+    if (check_spans(backend, spans, count, error))
+        return -1;
+    struct batch_layout at = batch_lay_out(&backend->limits, attention);
     struct batch_token *tokens = block;
     int32_t *sample_rows = block + at.sample_rows_at, *page_table = block + at.page_table_at;
+    struct sampling *samplings = block + at.samplings_at;
     struct attention_sequence *sequences = block + at.sequences_at;
+    struct placed_span *order = block + at.order_at;
+    *batch = (struct batch){.samples = put_in_order(order, spans, count)};
+
     int32_t next_page = 0;
     for (size_t i = 0; i < count; i++) {
-        const struct backend_span *span = &spans[i];
-        sequences[i] = (struct attention_sequence){span->count, span_length(span), next_page};
-        for (size_t page = 0; page < pages_for(span_length(span)); page++)
-            page_table[next_page++] = span->pages[page];
+        const struct backend_span *span = order[i].span;
+        size_t pages = pages_for(span_length(span));
+        sequences[i] = (struct attention_sequence){span->count, span_length(span), next_page,
+                                                   i ? same_pages(order[i - 1].span, span) : 0};
+        memcpy(page_table + next_page, span->pages, pages * sizeof *page_table);
+        next_page += pages;
         for (uint32_t t = 0, position = span->cached; t < span->count; t++, position++)
             tokens[batch->tokens++] = (struct batch_token){span->tokens[t], position,
                                                            span->pages[position / PAGE_TOKENS]};
-        if (span->sampling)
-            sample_rows[batch->samples++] = batch->tokens - 1;
+        if (span->sampling) {
+            sample_rows[order[i].sample] = batch->tokens - 1;
+            samplings[order[i].sample] = *span->sampling;
+        }
     }
+    batch->rows = batch_rows(&backend->limits, batch->tokens);
+    for (uint32_t row = batch->tokens; row < batch->rows; row++)
+        tokens[row] = (struct batch_token){.page = BATCH_PADDING};
 
     struct attention_plan_info plan;
     if (attention_plan(attention, sequences, count, block + at.plan_at,
-                       batch_bytes_max(&backend->limits, attention) - at.plan_at, &plan, error))
+                       at.page_table_at - at.plan_at, &plan, error))
         return -1;
-    batch->bytes = at.plan_at + plan.bytes;
+    batch->plan_bytes = plan.bytes;
+    batch->page_table_bytes = after(0, next_page * sizeof *page_table);
     batch->attention_kernels = plan.kernels;
     return 0;
 }

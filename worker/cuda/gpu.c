@@ -3,14 +3,9 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
-#include "worker/cpu/team.h"
 #include "worker/cuda/budget.h"
 #include "worker/cuda/host_tier.h"
 #include "worker/cuda/status.h"
-#include "worker/model/host.h"
-#include "worker/model/sample.h"
-
-enum { SAMPLING_THREADS_MAX = 8 };
 
 struct gpu {
     struct backend backend;
@@ -18,10 +13,6 @@ struct gpu {
     struct forward forward;
     struct forward_pool pool;
     struct host_tier tier;
-
-    struct team *team;
-    struct sampler *samplers[SAMPLING_THREADS_MAX];
-    struct backend_span **sampling; /* the span of each row of logits */
 
     /* copies_done() cannot fail, so the next step() or copy() reports what it met. */
     bool tier_failed;
@@ -42,27 +33,21 @@ static int advance_tier(struct gpu *gpu, struct error *error)
     return -1;
 }
 
-static void sample_row(void *context, uint32_t row, uint32_t thread)
+static int hand_out(const struct forward *forward, struct backend_span *spans, size_t count,
+                    struct error *error)
 {
-    const struct gpu *gpu = context;
-    struct backend_span *span = gpu->sampling[row];
-    const float *logits = forward_logits(&gpu->forward, row);
-    span->sampled = sampler_choose(gpu->samplers[thread], logits, span->sampling);
-    if (span->logits)
-        memcpy(span->logits, logits, gpu->backend.vocab_size * sizeof *logits);
-}
-
-static int sample(struct gpu *gpu, struct backend_span *spans, size_t count, struct error *error)
-{
-    uint32_t rows = 0;
-    for (size_t i = 0; i < count; i++)
-        if (spans[i].sampling)
-            gpu->sampling[rows++] = &spans[i];
-    if (rows)
-        team_run(gpu->team, sample_row, gpu, rows);
-    for (uint32_t row = 0; row < rows; row++)
-        if (gpu->sampling[row]->sampled < 0)
+    const int32_t *chosen = forward->host_chosen;
+    uint32_t row = 0;
+    for (struct backend_span *span = spans; span < spans + count; span++) {
+        if (!span->sampling)
+            continue;
+        span->sampled = chosen[row];
+        if (span->sampled < 0)
             return error_set(error, "the GPU computed logits that are all NaN");
+        if (span->logits && forward_fetch_logits(forward, row, span->logits, error))
+            return -1;
+        row++;
+    }
     return 0;
 }
 
@@ -77,7 +62,7 @@ static int gpu_step(struct backend *backend, struct backend_span *spans, size_t 
         batch_pack(&batch, forward->host_batch, backend, &forward->attention, spans, count,
                    error) ||
         (count && forward_run(forward, &batch, &gpu->pool, error)) ||
-        sample(gpu, spans, count, error))
+        hand_out(forward, spans, count, error))
         return -1;
     *elapsed_us = clock_now_us() - start_us;
     return 0;
@@ -109,10 +94,6 @@ static void gpu_free(struct backend *backend)
     host_tier_free(&gpu->tier);
     forward_free(&gpu->forward);
     memory_free(&gpu->memory);
-    team_free(gpu->team);
-    for (size_t i = 0; i < SAMPLING_THREADS_MAX; i++)
-        sampler_free(gpu->samplers[i]);
-    free(gpu->sampling);
     free(gpu);
 }
 
@@ -134,28 +115,12 @@ static int take_pool(struct gpu *gpu, const struct model_config *config, struct 
                               "the KV cache (--kv-cache-tokens)", error);
 }
 
-static int set_up_sampling(struct gpu *gpu, struct error *error)
-{
-    uint32_t threads = host_cores();
-    threads = MIN(threads, SAMPLING_THREADS_MAX);
-    gpu->sampling = calloc(gpu->backend.limits.step_spans_max, sizeof *gpu->sampling);
-    if (!gpu->sampling)
-        return error_set(error, "out of memory");
-    for (uint32_t i = 0; i < threads; i++) {
-        gpu->samplers[i] = sampler_new(gpu->backend.vocab_size);
-        if (!gpu->samplers[i])
-            return error_set(error, "out of memory");
-    }
-    gpu->team = team_new(threads, error);
-    return gpu->team ? 0 : -1;
-}
-
 static int set_up(struct gpu *gpu, const struct model *model, struct error *error)
 {
     const struct backend_limits *limits = &gpu->backend.limits;
-    if (set_up_sampling(gpu, error) ||
-        forward_init(&gpu->forward, model, limits, &gpu->memory, error) ||
-        take_pool(gpu, &model->config, error))
+    if (forward_init(&gpu->forward, model, limits, &gpu->memory, error) ||
+        take_pool(gpu, &model->config, error) ||
+        forward_record(&gpu->forward, limits, &gpu->pool, error))
         return -1;
     return host_tier_init(&gpu->tier, &gpu->pool, limits->host_pages, &gpu->memory, error);
 }

@@ -25,6 +25,7 @@ struct layers_norm {
     float *residual;
     const void *delta;     /* NULL adds nothing */
     const int32_t *picked; /* all different; NULL means r = i */
+    bool delta_is_picked;  /* it has rows for the picked only, so delta[i] is added */
     const float *weight;
     int width;
     float epsilon;
@@ -32,7 +33,7 @@ struct layers_norm {
 cudaError_t layers_add_norm(const struct layers_norm *norm, int rows, cudaStream_t stream);
 
 /* Norms and rotates each token's queries, in place, and its keys, into the cache; stores its values
- * there too. */
+ * there too. Skips padding. */
 struct layers_rope {
     void *qkv;               /* [token][heads + 2 * kv_heads][head_dim] */
     void *k_cache, *v_cache; /* [page][kv_heads][PAGE_TOKENS][head_dim] */
@@ -48,7 +49,7 @@ cudaError_t layers_rope_store(const struct layers_rope *rope, int rows, cudaStre
 /* out[t] = silu(gate_up[t][0]) * gate_up[t][1], with `gate_up` as [token][2][width]. */
 cudaError_t layers_swiglu(void *out, const void *gate_up, int rows, int width, cudaStream_t stream);
 
-/* Copies a multiple of 16 bytes to or from pinned memory. A kernel does it, since cudaMemcpyAsync()
+/* Copies a multiple of 16 bytes from pinned memory. A kernel does it, since cudaMemcpyAsync()
  * would share the copy engines with the host tier, and a step could wait there behind its pages. */
 cudaError_t layers_transfer(void *to, const void *from, size_t bytes, cudaStream_t stream);
 

@@ -6,11 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The likeliest token's mass. Four million of them still fit in 63 bits. */
-#define MASS_ONE 0x1p40F
-/* Below this exponent, a mass rounds down to nothing. */
-#define EXPONENT_MIN (-27.7F)
-
 enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
 
 struct candidate {
@@ -67,8 +62,8 @@ static uint64_t gather(struct sampler *sampler, const float *logits, float highe
     uint32_t count = 0;
     for (uint32_t i = 0; i < sampler->vocab_size; i++) {
         float exponent = (logits[i] - highest) / temperature;
-        if (exponent > EXPONENT_MIN) { /* false for NaN */
-            uint64_t mass = (uint64_t)(int64_t)(expf(exponent) * MASS_ONE);
+        if (exponent > SAMPLE_EXPONENT_MIN) { /* false for NaN */
+            uint64_t mass = (uint64_t)(int64_t)(expf(exponent) * SAMPLE_MASS_ONE);
             sampler->candidates[count++] = (struct candidate){mass, rank_of(logits[i]), (int32_t)i};
             total += mass;
         }

@@ -3,6 +3,11 @@
 
 #include "worker/model/backend.h"
 
+/* The likeliest token's mass. Four million of them still fit in 63 bits. */
+#define SAMPLE_MASS_ONE 0x1p40F
+/* Below this exponent, a mass rounds down to nothing. */
+#define SAMPLE_EXPONENT_MIN (-27.7F)
+
 /* Scratch space for one thread at a time. */
 struct sampler;
 

@@ -15,7 +15,7 @@ static const uint32_t pages[] = {7, 2, 9};
 /* Exactly the stated size, so that ASan sees an overrun. */
 static int make_block(void **state)
 {
-    *state = malloc(batch_bytes_max(&backend.limits, &attention));
+    *state = malloc(batch_lay_out(&backend.limits, &attention).bytes);
     return *state ? 0 : -1;
 }
 
@@ -41,10 +41,38 @@ static void tokens_get_their_positions_and_pages(void **state)
     assert_int_equal(batch.tokens, COUNT(want_tokens));
     assert_int_equal(batch.samples, COUNT(want_rows));
     assert_memory_equal(*state, want_tokens, sizeof want_tokens);
-    assert_memory_equal(*state + batch.sample_rows_at, want_rows, sizeof want_rows);
-    assert_memory_equal(*state + batch.page_table_at, want_table, sizeof want_table);
-    assert_int_equal(
-        (batch.sample_rows_at | batch.page_table_at | batch.plan_at | batch.bytes) % 16, 0);
+    struct batch_layout at = batch_lay_out(&backend.limits, &attention);
+    assert_memory_equal(*state + at.sample_rows_at, want_rows, sizeof want_rows);
+    assert_memory_equal(*state + at.page_table_at, want_table, sizeof want_table);
+    assert_int_equal((at.sample_rows_at | at.samplings_at | at.plan_at | at.page_table_at |
+                      batch.plan_bytes | batch.page_table_bytes) %
+                         16,
+                     0);
+    assert_int_equal(batch.rows, 8);
+    for (uint32_t row = batch.tokens; row < batch.rows; row++)
+        assert_int_equal(((struct batch_token *)*state)[row].page, BATCH_PADDING);
+}
+
+static void decodes_with_a_common_prefix_become_neighbours(void **state)
+{
+    const struct sampling hot = {.temperature = 2};
+    const struct backend_span spans[] = {
+        {(int32_t[]){11}, 1, 40, (uint32_t[]){3, 4, 5}, .sampling = &hot},
+        {(int32_t[]){12}, 1, 20, (uint32_t[]){8, 9}, .sampling = &greedy},
+        {(int32_t[]){13}, 1, 33, (uint32_t[]){3, 4, 1}, .sampling = &greedy},
+    };
+    static const struct batch_token want_tokens[] = {{13, 33, 1}, {11, 40, 5}, {12, 20, 9}};
+    static const struct attention_sequence want_sequences[] = {
+        {1, 34, 0, 0}, {1, 41, 3, 2}, {1, 21, 6, 0}};
+    static const int32_t want_rows[] = {1, 2, 0};
+    struct batch batch;
+    struct error error;
+    struct batch_layout at = batch_lay_out(&backend.limits, &attention);
+    assert_int_equal(batch_pack(&batch, *state, &backend, &attention, spans, 3, &error), 0);
+    assert_memory_equal(*state, want_tokens, sizeof want_tokens);
+    assert_memory_equal(*state + at.sequences_at, want_sequences, sizeof want_sequences);
+    assert_memory_equal(*state + at.sample_rows_at, want_rows, sizeof want_rows);
+    assert_true(((struct sampling *)(*state + at.samplings_at))->temperature == hot.temperature);
 }
 
 static void the_largest_step_fits(void **state)
@@ -57,7 +85,10 @@ static void the_largest_step_fits(void **state)
     struct batch batch;
     struct error error;
     assert_int_equal(batch_pack(&batch, *state, &backend, &attention, spans, 3, &error), 0);
-    assert_true(batch.bytes <= batch_bytes_max(&backend.limits, &attention));
+    struct batch_layout at = batch_lay_out(&backend.limits, &attention);
+    assert_int_equal(batch.rows, backend.limits.step_tokens_max);
+    assert_true(at.plan_at + batch.plan_bytes <= at.page_table_at);
+    assert_true(at.page_table_at + batch.page_table_bytes <= at.sequences_at);
 }
 
 static void nothing_out_of_bounds_reaches_the_kernels(void **state)
@@ -89,6 +120,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tokens_get_their_positions_and_pages),
+        cmocka_unit_test(decodes_with_a_common_prefix_become_neighbours),
         cmocka_unit_test(the_largest_step_fits),
         cmocka_unit_test(nothing_out_of_bounds_reaches_the_kernels),
     };

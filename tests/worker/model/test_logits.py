@@ -253,6 +253,25 @@ def test_long_prompt_and_wide_batch(tmp_path):
     check(write_model(tmp_path, "llama"), script)
 
 
+def test_decodes_that_share_a_long_prefix(tmp_path):
+    """Two families take turns in the batch. On cuda, each reads its prefix once."""
+    script, shared, forks = Script(), 80 * PAGE, []
+    for family in range(2):
+        tokens = random_tokens(shared + 40 + family)
+        pages = script.pages(tokens[:shared])
+        script.span(tokens, pages, 0, shared, logits=False)
+        script.step()
+        for length in range(shared + 1, shared + 21):
+            own = pages + script.pages(tokens[shared:])
+            script.span(tokens, own, shared, length, logits=False)
+            forks.append((length, tokens, own))
+        script.step()
+    for length, tokens, pages in sorted(forks):
+        script.span(tokens, pages, length, length + 1)
+    script.step()
+    check(write_model(tmp_path, "llama"), script)
+
+
 @cpu_only
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
 @pytest.mark.parametrize("kernels", range(3))

@@ -4,7 +4,8 @@
  * to the device. Once per layer: attention_run(). Each returns 0, or -1 with the cause in `error`.
  *
  * The first kv_len slots of a sequence must be finite; later ones may hold anything, NaN included.
- * Page numbers are not checked. Sequences may share pages. */
+ * Page numbers are not checked. Sequences may share pages, and neighbours that decode then read a
+ * long common prefix together. */
 #pragma once
 
 #ifdef __cplusplus
@@ -26,6 +27,7 @@ struct attention_sequence {
     int32_t q_len; /* 1 <= q_len <= kv_len */
     int32_t kv_len;
     int32_t page_begin; /* where its ceil(kv_len / 16) entries start in the page table */
+    int32_t same_pages; /* how many of them, from the first on, equal the previous sequence's */
 };
 
 struct attention_plan_info {

@@ -317,6 +317,7 @@ __global__ void __launch_bounds__(THREADS, 1)
         fence_async_proxy();
     }
     __syncthreads();
+    wait_for_previous_kernel();
     if (!it.rows)
         return;
 
@@ -377,10 +378,9 @@ cudaError_t launch_hopper(const attention_config &c, const kernel_params &p, int
         !make_map(&v_map, c, p.v, p.page_stride, num_pages)) {
         return cudaErrorInvalidValue;
     }
-    const auto kernel = kernel_for(c.head_dim);
-    const int blocks = attention_queue_blocks(&c, ATTENTION_WIDE);
-    kernel<<<blocks, THREADS, shared_for(c.head_dim), stream>>>(p, k_map, v_map);
-    return cudaGetLastError();
+    const unsigned blocks = attention_queue_blocks(&c, ATTENTION_WIDE);
+    return launch_early(kernel_for(c.head_dim), {blocks, THREADS, size_t(shared_for(c.head_dim))},
+                        stream, p, k_map, v_map);
 }
 
 } // namespace attention

@@ -5,10 +5,13 @@
 #include <cuda_runtime.h>
 
 #include "worker/cuda/attention/work.h"
+#include "worker/cuda/launch.cuh"
+#include "worker/cuda/ptx.cuh"
 
 namespace attention
 {
 
+using namespace ptx;
 using bf16 = __nv_bfloat16;
 
 struct kernel_params {
@@ -27,7 +30,7 @@ struct kernel_params {
     {
         const int4 *from = reinterpret_cast<const int4 *>(items + index);
         const int4 a = __ldg(from), b = __ldg(from + 1), c = __ldg(from + 2);
-        return {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w, c.x, c.y, c.z, c.w};
+        return {a.x, a.y, a.z, a.w, {{b.x, b.y, b.z, b.w}}, c.x, c.y, c.z, c.w};
     }
 
     /* The page that holds token `kv` of the item's sequence, or -1 past the item's end. */
@@ -54,7 +57,6 @@ struct kernel_params {
 
 cudaError_t init_portable(int head_dim);
 cudaError_t init_hopper(int head_dim);
-cudaError_t init_merge(int head_dim);
 cudaError_t launch_portable(const attention_config &c, attention_queue queue,
                             const kernel_params &p, cudaStream_t stream);
 cudaError_t launch_hopper(const attention_config &c, const kernel_params &p, int num_pages,

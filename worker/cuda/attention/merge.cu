@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "worker/cuda/attention/kernels.cuh"
-#include "worker/cuda/attention/ptx.cuh"
 
 namespace attention
 {
@@ -50,8 +49,9 @@ DEVICE void merge_rows(const kernel_params &p, const attention_item &it, int fir
     if (first_row >= it.rows || column >= D)
         return;
     weighted_average average[ROWS];
+    const int parts = it.parts + it.shared.parts;
 #pragma unroll 1
-    for (int first = 0; first < it.parts; first += PARTS) {
+    for (int first = 0; first < parts; first += PARTS) {
         float4 part[ROWS][PARTS];
         float lse[ROWS][PARTS];
 #pragma unroll
@@ -59,8 +59,11 @@ DEVICE void merge_rows(const kernel_params &p, const attention_item &it, int fir
 #pragma unroll
             for (int i = 0; i < PARTS; i++) {
                 const int row = first_row + r * WARPS;
-                const unsigned at = it.partial + (first + i) * it.part_stride + row;
-                const bool valid = first + i < it.parts && row < it.rows;
+                const int shared = first + i - it.parts;
+                const unsigned at =
+                    row + (shared < 0 ? it.partial + (first + i) * it.part_stride
+                                      : it.shared.partial + shared * it.shared.part_stride);
+                const bool valid = first + i < parts && row < it.rows;
                 const float4 *from =
                     reinterpret_cast<const float4 *>(p.partial_out + (at * D + column));
                 part[r][i] = valid ? __ldcg(from) : float4{};
@@ -85,12 +88,13 @@ __global__ void __launch_bounds__(WARPS * 32, 1) merge_kernel(const kernel_param
 {
     const int row = warp_id(), column = 4 * lane_id();
     attention_item it = p.item(p.first_item + blockIdx.x);
+    allow_next_kernel();
     wait_for_previous_kernel();
     for (;;) {
         const attention_item next = p.item(it.next);
         if (it.rows > WARPS) {
             merge_rows<D, ATTENTION_MERGE_ROWS_FEW_PARTS / WARPS, 2>(p, it, row, column);
-        } else if (it.parts <= 8) {
+        } else if (it.parts + it.shared.parts <= 8) {
             merge_rows<D, 1, 8>(p, it, row, column);
         } else {
             merge_rows<D, 1, 16>(p, it, row, column);
@@ -101,36 +105,13 @@ __global__ void __launch_bounds__(WARPS * 32, 1) merge_kernel(const kernel_param
     }
 }
 
-auto kernel_for(int head_dim)
-{
-    return head_dim == 64 ? merge_kernel<64> : merge_kernel<128>;
-}
-
-/* Code built for an older target has no wait_for_previous_kernel, and must not start early. */
-bool kernel_waits;
-
 } // namespace
-
-cudaError_t init_merge(int head_dim)
-{
-    cudaFuncAttributes attributes{};
-    const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel_for(head_dim));
-    kernel_waits = attributes.ptxVersion >= 90;
-    return error;
-}
 
 cudaError_t launch_merge(const attention_config &c, const kernel_params &p, cudaStream_t stream)
 {
-    cudaLaunchAttribute early_start{};
-    early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early_start.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t launch{};
-    launch.gridDim = attention_queue_blocks(&c, ATTENTION_MERGE);
-    launch.blockDim = WARPS * 32;
-    launch.stream = stream;
-    launch.attrs = &early_start;
-    launch.numAttrs = c.hopper && kernel_waits ? 1 : 0;
-    return cudaLaunchKernelEx(&launch, kernel_for(c.head_dim), p);
+    const unsigned blocks = attention_queue_blocks(&c, ATTENTION_MERGE);
+    return launch_early(c.head_dim == 64 ? merge_kernel<64> : merge_kernel<128>,
+                        {blocks, WARPS * 32}, stream, p);
 }
 
 } // namespace attention

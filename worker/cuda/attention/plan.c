@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "worker/cuda/attention/work.h"
+#include "worker/cuda/attention/cohorts.h"
 
 /* Cost model, in KV tiles. */
 enum { ITEM_COST = 1, MERGE_COST = 3 };
@@ -19,7 +19,9 @@ enum { MAX_ROWS = 1 << 24, MAX_KV_LEN = 1 << 30 };
 struct unit {
     struct attention_item item;
     int tiles;
-    int section; /* which SECTION_BYTES of the batch's KV it reads */
+    int section;                        /* which SECTION_BYTES of the batch's KV it reads */
+    int parts;                          /* once it has workspace rows */
+    const struct cohort_member *member; /* of its sequence, the first one if it is a cohort's */
 };
 
 /* Part `part` of the `parts` that a unit's KV range is split into. */
@@ -32,12 +34,19 @@ struct block_load {
     int block;
 };
 
+/* Where the partial results of a cohort's prefix are. */
+struct shared_parts {
+    int partial, parts, rows;
+};
+
 struct builder {
     const struct attention_config *config;
     struct attention_item *items;
     int *tails; /* each block's last item so far, indexed by its first */
     int count;  /* items in use, counting every block's first */
     int partial_rows, merges;
+    const struct cohort_member *members; /* one for each sequence */
+    struct shared_parts *shared;         /* [sequence][kv_head], set for each cohort's first */
     uint32_t kernels;
 };
 
@@ -168,23 +177,45 @@ static void append(struct builder *b, enum attention_queue queue, int block,
     b->kernels |= 1u << queue;
 }
 
-/* Reserves a split unit's workspace rows and queues their merge. */
-static void add_merge(struct builder *b, struct attention_item *whole, int parts)
+static struct shared_parts *shared_parts_of(const struct builder *b, const struct unit *u)
 {
-    whole->partial = b->partial_rows;
-    b->partial_rows += parts * whole->rows;
+    return &b->shared[u->member->first * b->config->kv_heads + u->item.kv_head];
+}
+
+static void add_merges(struct builder *b, const struct unit *u)
+{
+    struct attention_item merge = u->item;
+    merge.parts = u->parts;
+    merge.part_stride = u->item.rows;
+    merge.shared.parts = 0;
+    if (u->member->prefix) {
+        const struct shared_parts *shared = shared_parts_of(b, u);
+        const int place = (int)(u->member - b->members) - u->member->first;
+        merge.shared.partial = shared->partial + place * group_size(b->config);
+        merge.shared.parts = shared->parts;
+        merge.shared.part_stride = shared->rows;
+    }
     const int step =
-        parts <= ATTENTION_FEW_PARTS ? ATTENTION_MERGE_ROWS_FEW_PARTS : ATTENTION_MERGE_ROWS;
-    for (int row = 0; row < whole->rows; row += step) {
-        struct attention_item merge = *whole;
-        merge.rows = MIN(step, whole->rows - row);
-        merge.row_begin += row;
-        merge.partial += row;
-        merge.parts = parts;
-        merge.part_stride = whole->rows;
+        u->parts <= ATTENTION_FEW_PARTS ? ATTENTION_MERGE_ROWS_FEW_PARTS : ATTENTION_MERGE_ROWS;
+    for (int row = 0; row < u->item.rows; row += step) {
+        merge.rows = MIN(step, u->item.rows - row);
+        merge.row_begin = u->item.row_begin + row;
+        merge.partial = u->item.partial + row;
         append(b, ATTENTION_MERGE, b->merges++ % attention_queue_blocks(b->config, ATTENTION_MERGE),
                merge);
     }
+}
+
+/* Reserves a unit's workspace rows. A cohort's are merged along with those of its members. */
+static void reserve_parts(struct builder *b, enum attention_queue queue, struct unit *u, int parts)
+{
+    u->parts = parts;
+    u->item.partial = b->partial_rows;
+    b->partial_rows += parts * u->item.rows;
+    if (u->member->prefix && queue == ATTENTION_WIDE)
+        *shared_parts_of(b, u) = (struct shared_parts){u->item.partial, parts, u->item.rows};
+    else
+        add_merges(b, u);
 }
 
 static void emit(struct builder *b, enum attention_queue queue, struct schedule *s)
@@ -192,13 +223,12 @@ static void emit(struct builder *b, enum attention_queue queue, struct schedule 
     for (int i = 0; i < s->num_pieces; i++) {
         const struct piece *p = &s->pieces[i];
         struct unit *u = &s->units[p->unit];
-        if (p->parts > 1 && u->item.partial < 0)
-            add_merge(b, &u->item, p->parts);
+        if ((p->parts > 1 || u->member->prefix) && u->item.partial < 0)
+            reserve_parts(b, queue, u, p->parts);
         struct attention_item item = u->item;
-        item.kv_begin = first_tile(u->tiles, p->part, p->parts) * s->tile;
+        item.kv_begin += first_tile(u->tiles, p->part, p->parts) * s->tile;
         item.kv_end = MIN(item.kv_end, item.kv_begin + p->tiles * s->tile);
-        if (p->parts > 1)
-            item.partial += p->part * item.rows;
+        item.partial += p->part * item.rows;
         append(b, queue, p->block, item);
     }
 }
@@ -209,17 +239,23 @@ static enum attention_queue queue_of(const struct attention_config *c,
     return seq->q_len * group_size(c) <= ATTENTION_NARROW_ROWS ? ATTENTION_NARROW : ATTENTION_WIDE;
 }
 
-static void cut_units(struct schedule *s, const struct attention_config *c,
-                      enum attention_queue queue, const struct attention_sequence *seqs, int count)
+static void cut_units(struct schedule *s, const struct builder *b, enum attention_queue queue,
+                      const struct attention_sequence *seqs, int count)
 {
+    const struct attention_config *c = b->config;
     const int group = group_size(c);
     int64_t kv_bytes = 0;
     s->num_units = 0;
     for (int i = 0, q_begin = 0; i < count; q_begin += seqs[i++].q_len) {
         const struct attention_sequence *seq = &seqs[i];
-        if (queue_of(c, seq) != queue)
+        const struct cohort_member *member = &b->members[i];
+        const bool together = queue == ATTENTION_WIDE && member->prefix && member->first == i;
+        if (queue_of(c, seq) != queue && !together)
             continue;
-        const int rows = seq->q_len * group, prefix = seq->kv_len - seq->q_len;
+        const int rows = (together ? member->size : seq->q_len) * group;
+        const int prefix = together ? member->prefix : seq->kv_len - seq->q_len;
+        const int kv_begin = together ? 0 : member->prefix;
+        const int kv_end = together ? member->prefix : seq->kv_len;
         for (int head = 0; head < c->kv_heads; head++) {
             for (int row = 0; row < rows; row += s->rows) {
                 const int row_end = MIN(rows, row + s->rows);
@@ -229,14 +265,16 @@ static void cut_units(struct schedule *s, const struct attention_config *c,
                                                   .row_begin = row,
                                                   .q_begin = q_begin,
                                                   .kv_head = head,
-                                                  .kv_end = MIN(seq->kv_len, pages * PAGE_TOKENS),
+                                                  .kv_begin = kv_begin,
+                                                  .kv_end = MIN(kv_end, pages * PAGE_TOKENS),
                                                   .page_begin = seq->page_begin,
                                                   .prefix = prefix,
                                                   .partial = -1};
-                u->tiles = ceil_div(u->item.kv_end, s->tile);
+                u->tiles = ceil_div(u->item.kv_end - kv_begin, s->tile);
                 u->section = (int)(kv_bytes / SECTION_BYTES);
+                u->member = member;
             }
-            kv_bytes += (int64_t)seq->kv_len * c->head_dim * 4;
+            kv_bytes += (int64_t)(kv_end - kv_begin) * c->head_dim * 4;
         }
     }
 }
@@ -256,9 +294,11 @@ static size_t max_parts(const struct attention_config *c)
 size_t attention_plan_bytes(const struct attention_config *c, int max_sequences, int max_q_tokens)
 {
     const size_t merges = max_parts(c) / 2 * (ATTENTION_WIDE_ROWS / ATTENTION_MERGE_ROWS);
+    /* A member of a cohort adds a merge, and less than one wide item. */
+    const size_t for_cohorts = 2 * (size_t)max_sequences * c->kv_heads;
     return sizeof(struct attention_item) *
            (attention_queue_begin(c, ATTENTION_QUEUES) + max_units(c, max_sequences, max_q_tokens) +
-            max_parts(c) + merges);
+            max_parts(c) + merges + for_cohorts);
 }
 
 size_t attention_workspace_bytes(const struct attention_config *c)
@@ -297,20 +337,26 @@ int attention_plan(const struct attention_config *c, const struct attention_sequ
 
     const int blocks = attention_queue_begin(c, ATTENTION_QUEUES);
     const size_t units = max_units(c, count, (int)q_tokens) + 1;
-    struct builder b = {
-        .config = c, .items = plan, .tails = malloc(blocks * sizeof(int)), .count = blocks};
+    struct cohort_member *members = malloc((count + 1) * sizeof *members);
+    struct builder b = {.config = c,
+                        .items = plan,
+                        .tails = malloc(blocks * sizeof(int)),
+                        .count = blocks,
+                        .members = members,
+                        .shared = calloc(units, sizeof(struct shared_parts))};
     struct schedule s = {.units = malloc(units * sizeof(struct unit)),
                          .pieces = malloc((units + max_parts(c)) * sizeof(struct piece)),
                          .heap = malloc(blocks * sizeof(struct block_load))};
-    const bool allocated = s.units && s.pieces && s.heap && b.tails;
+    const bool allocated = s.units && s.pieces && s.heap && b.tails && members && b.shared;
     if (allocated) {
+        cohorts_form(c, seqs, count, members);
         memset(plan, 0, blocks * sizeof(struct attention_item));
         for (enum attention_queue queue = ATTENTION_WIDE; queue < ATTENTION_MERGE; queue++) {
             s.rows = queue == ATTENTION_WIDE ? ATTENTION_WIDE_ROWS : ATTENTION_NARROW_ROWS;
             s.tile = queue == ATTENTION_WIDE && c->hopper ? ATTENTION_HOPPER_TILE
                                                           : ATTENTION_PORTABLE_TILE;
             s.blocks = attention_queue_blocks(c, queue);
-            cut_units(&s, c, queue, seqs, count);
+            cut_units(&s, &b, queue, seqs, count);
             choose_schedule(&s);
             emit(&b, queue, &s);
         }
@@ -321,5 +367,7 @@ int attention_plan(const struct attention_config *c, const struct attention_sequ
     free(s.pieces);
     free(s.heap);
     free(b.tails);
+    free(b.shared);
+    free(members);
     return allocated ? 0 : error_set(error, "out of memory for the attention plan");
 }

@@ -198,7 +198,9 @@ __global__ void __launch_bounds__(WARPS * 32, 2) portable_kernel(const kernel_pa
 {
     extern __shared__ __align__(128) char shared[];
     allow_next_kernel();
-    for (attention_item it = p.item(p.first_item + blockIdx.x); it.rows; it = p.item(it.next)) {
+    attention_item it = p.item(p.first_item + blockIdx.x);
+    wait_for_previous_kernel();
+    for (; it.rows; it = p.item(it.next)) {
         attend<D, NARROW>(p, it, shared);
         if (!it.next)
             break;
@@ -241,8 +243,8 @@ cudaError_t launch_portable(const attention_config &c, attention_queue queue,
                             const kernel_params &p, cudaStream_t stream)
 {
     const kernel_variant v = variant(c.head_dim, queue);
-    v.kernel<<<attention_queue_blocks(&c, queue), WARPS * 32, v.shared_bytes, stream>>>(p);
-    return cudaGetLastError();
+    const unsigned blocks = attention_queue_blocks(&c, queue);
+    return launch_early(v.kernel, {blocks, WARPS * 32, size_t(v.shared_bytes)}, stream, p);
 }
 
 } // namespace attention

@@ -3,9 +3,9 @@
 
 #include <cuda.h>
 
-#include "worker/cuda/attention/ptx.cuh"
+#include "worker/cuda/ptx.cuh"
 
-namespace attention
+namespace ptx
 {
 
 DEVICE void mbarrier_init(uint32_t barrier, int arrivals)
@@ -153,4 +153,4 @@ DEVICE void wgmma(float (&d)[32], const uint32_t *a, uint64_t b, bool accumulate
                    "n"(ROW_MAJOR_B));
 }
 
-} // namespace attention
+} // namespace ptx

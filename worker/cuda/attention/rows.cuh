@@ -7,7 +7,6 @@
 #include <math.h>
 
 #include "worker/cuda/attention/kernels.cuh"
-#include "worker/cuda/attention/ptx.cuh"
 
 namespace attention
 {

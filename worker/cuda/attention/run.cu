@@ -54,8 +54,7 @@ int attention_init(attention_config *config, int q_heads, int kv_heads, int head
     if ((status = cudaGetDevice(&device)) ||
         (status = cudaDeviceGetAttribute(&sm_count, cudaDevAttrMultiProcessorCount, device)) ||
         (status = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device)) ||
-        (status = init_portable(head_dim)) || (status = init_merge(head_dim)) ||
-        (major == 9 && (status = init_hopper(head_dim))))
+        (status = init_portable(head_dim)) || (major == 9 && (status = init_hopper(head_dim))))
         return cuda_failed(status, "preparing the attention kernels", error);
     *config = {q_heads, kv_heads, head_dim, sm_count, major == 9};
     return 0;

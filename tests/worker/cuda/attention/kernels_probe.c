@@ -17,7 +17,7 @@
 enum {
     PAGES = 1021, /* prime, so any step shuffles them */
     PAGE_SHUFFLE = 389,
-    SEQUENCES_MAX = 8,
+    SEQUENCES_MAX = 48,
     ROWS_PER_REFERENCE = 11, /* the others need only be finite */
     NAN_BYTE = 0xff,
 };
@@ -26,7 +26,7 @@ struct inputs {
     struct attention_config config;
     struct attention_sequence sequences[SEQUENCES_MAX];
     int count, tokens;
-    int32_t table[PAGES];
+    int32_t table[SEQUENCES_MAX * PAGES];
     size_t page_values, q_values;
     uint16_t *cache; /* [page][K, V][kv_head][PAGE_TOKENS][head_dim] */
     uint16_t *q;
@@ -57,20 +57,26 @@ static uint16_t *key_at(const struct inputs *in, int sequence, int kv_head, int 
            (kv_head * PAGE_TOKENS + position % PAGE_TOKENS) * in->config.head_dim;
 }
 
-static void make_inputs(struct inputs *in, const int lengths[SEQUENCES_MAX][2])
+/* A sequence's lengths are its new tokens, all its tokens, and the pages that it takes from the
+ * start of the sequence before. */
+static void make_inputs(struct inputs *in, const int lengths[SEQUENCES_MAX][3])
 {
     const struct attention_config *config = &in->config;
     uint64_t random = 1;
     in->page_values = 2 * config->kv_heads * PAGE_TOKENS * config->head_dim;
     in->cache = poisoned(PAGES * in->page_values * sizeof *in->cache);
-    for (int i = 0; i < PAGES; i++)
-        in->table[i] = i * PAGE_SHUFFLE % PAGES;
-    for (int page = 0; in->count < SEQUENCES_MAX && lengths[in->count][0]; in->count++) {
-        int q_len = lengths[in->count][0], kv_len = lengths[in->count][1];
-        in->sequences[in->count] = (struct attention_sequence){q_len, kv_len, page};
+    for (int page = 0, taken = 0; in->count < SEQUENCES_MAX && lengths[in->count][0]; in->count++) {
+        int q_len = lengths[in->count][0], kv_len = lengths[in->count][1],
+            same = lengths[in->count][2];
+        in->sequences[in->count] = (struct attention_sequence){q_len, kv_len, page, same};
         in->tokens += q_len;
-        page += howmany(kv_len, PAGE_TOKENS);
+        for (int i = 0; i < howmany(kv_len, PAGE_TOKENS); i++)
+            in->table[page++] = i < same ? in->table[in->sequences[in->count - 1].page_begin + i]
+                                         : taken++ * PAGE_SHUFFLE % PAGES;
+        CHECK(taken <= PAGES, "too many pages");
         for (int i = 0; i < kv_len * config->kv_heads; i++) {
+            if (i % kv_len < same * PAGE_TOKENS)
+                continue;
             uint16_t *key = key_at(in, in->count, i / kv_len, i % kv_len);
             fill(key, config->head_dim, &random);
             fill(key + in->page_values / 2, config->head_dim, &random);
@@ -168,34 +174,54 @@ static void verify(const struct inputs *in)
     free(out);
 }
 
-UNIT_TEST(ragged_batches_match_double_precision)
+static void verify_every_shape(const int lengths[SEQUENCES_MAX][3])
 {
     static const int heads[][3] = {
         {32, 8, 128}, {9, 3, 64}, {28, 4, 128}, {8, 8, 64}, {32, 1, 128}};
-    static const int batches[][SEQUENCES_MAX][2] = {
+    for (size_t h = 0; h < COUNT(heads); h++) {
+        struct inputs in = {0};
+        MUST(attention_init(&in.config, heads[h][0], heads[h][1], heads[h][2], &error));
+        make_inputs(&in, lengths);
+        verify(&in);
+        if (in.config.hopper) {
+            in.config.hopper = false;
+            verify(&in);
+        }
+        free(in.cache);
+        free(in.q);
+    }
+}
+
+UNIT_TEST(ragged_batches_match_double_precision)
+{
+    static const int batches[][SEQUENCES_MAX][3] = {
         {{1, 3110}, {155, 155}, {17, 129}, {1, 1}, {2, 17}, {127, 3110}, {16, 16}, {3, 900}},
         {{17, 155}},
         {{1100, 1101}},
         {{1, 16001}},
     };
-    for (size_t h = 0; h < COUNT(heads); h++) {
-        for (size_t b = 0; b < COUNT(batches); b++) {
-            struct inputs in = {0};
-            MUST(attention_init(&in.config, heads[h][0], heads[h][1], heads[h][2], &error));
-            make_inputs(&in, batches[b]);
-            verify(&in);
-            if (in.config.hopper) {
-                in.config.hopper = false;
-                verify(&in);
-            }
-            free(in.cache);
-            free(in.q);
-        }
+    for (size_t b = 0; b < COUNT(batches); b++)
+        verify_every_shape(batches[b]);
+}
+
+/* Two families, one with a member whose own part is long enough to be split, and then a prefill. */
+UNIT_TEST(decodes_that_share_a_prefix_match_double_precision)
+{
+    int lengths[SEQUENCES_MAX][3];
+    for (int i = 0; i < SEQUENCES_MAX; i++) {
+        int prefix_pages = i < 37 ? 200 : 163;
+        lengths[i][0] = i == SEQUENCES_MAX - 1 ? 40 : 1;
+        lengths[i][1] = prefix_pages * PAGE_TOKENS + (i == 5 ? 4000 : 1 + 2 * i);
+        lengths[i][2] = i == 0 || i == 37 ? 0 : prefix_pages;
     }
+    verify_every_shape(lengths);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(ragged_batches_match_double_precision)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(ragged_batches_match_double_precision),
+        cmocka_unit_test(decodes_that_share_a_prefix_match_double_precision),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,7 +5,7 @@
 
 #define DEVICE __device__ __forceinline__
 
-namespace attention
+namespace ptx
 {
 
 constexpr unsigned ALL_LANES = 0xffffffffu;
@@ -30,6 +30,11 @@ DEVICE float exp2_fast(float x)
 {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
+}
+
+DEVICE float silu(float x)
+{
+    return __fdividef(x, 1 + __expf(-x));
 }
 
 DEVICE uint32_t pack_bf16(float low, float high)
@@ -60,6 +65,20 @@ DEVICE void store_global_16(void *to, uint4 v)
     asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.x), "r"(v.y), "r"(v.z),
                  "r"(v.w)
                  : "memory");
+}
+
+/* Reads 16 bytes that no kernel writes and this one will not read again, or gives zeros. */
+DEVICE uint4 load_once_16(const void *from, bool valid)
+{
+    uint4 v = {};
+    asm volatile("{\n"
+                 ".reg .pred valid;\n"
+                 "setp.ne.b32 valid, %5, 0;\n"
+                 "@valid ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];\n"
+                 "}"
+                 : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+                 : "l"(from), "r"(int{valid}));
+    return v;
 }
 
 /* Copies 16 bytes, or writes zeros without reading when `valid` is false. */
@@ -120,4 +139,4 @@ DEVICE void wait_for_previous_kernel()
 #endif
 }
 
-} // namespace attention
+} // namespace ptx
