@@ -15,6 +15,7 @@ static const struct {
      verb_overhead},
     {"decisions", "time the router's decisions in a large fleet", verb_decisions},
     {"eviction", "compare the hit rates of the worker's eviction policies", verb_eviction},
+    {"kernels", "time attention and whole steps on a GPU", verb_kernels},
 };
 
 static void print_usage(FILE *out)

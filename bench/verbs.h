@@ -12,6 +12,7 @@ int verb_burst(int argc, char **argv);
 int verb_replay(int argc, char **argv);
 int verb_decisions(int argc, char **argv);
 int verb_eviction(int argc, char **argv);
+int verb_kernels(int argc, char **argv);
 int verb_overhead(int argc, char **argv);
 
 void verb_complain(const struct error *error);

@@ -38,7 +38,7 @@ LINK = $(CC) $(CFLAGS) $(FLAGS_$(VARIANT)) $(LDFLAGS) -o $@ $^ $(LIBS)
 find = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
 objects = $(patsubst %,$(OUT)/obj/%.o,$(basename $(1)))
 # A folder's library leaves out its programs' entry points, and what mk/cuda.mk builds.
-library = $(call objects,$(filter-out %/main.c worker/cuda/%,$(call find,$(1),*.c)))
+library = $(call objects,$(filter-out %/main.c worker/cuda/% bench/kernels/%,$(call find,$(1),*.c)))
 
 PROTOS := $(wildcard proto/*.proto)
 PROTO_HEADERS := $(PROTOS:%.proto=$(GENERATED)/%.pb-c.h)

@@ -18,6 +18,7 @@ endif
 # These make no CUDA call, so they are built and tested everywhere.
 CUDA_FREE_SOURCES := $(addprefix worker/cuda/,attention/cohorts.c attention/plan.c batch.c budget.c check.c)
 CUDA_HOST_SOURCES := $(filter-out $(CUDA_FREE_SOURCES),$(call find,worker/cuda,*.c))
+CUDA_BENCH_SOURCES := $(call find,bench/kernels,*.c)
 GPU_PROBES := $(addprefix tests/worker/cuda/,attention/kernels_probe kernels_probe gpu_probe)
 $(OUT)/lib/worker.a: $(call objects,$(CUDA_FREE_SOURCES))
 
@@ -26,11 +27,11 @@ CUDA_CHOICE := $(OUT)/cuda.choice
 ifneq ($(file < $(CUDA_CHOICE)),[$(CUDA_LEFT_OUT)])
 $(shell mkdir -p $(OUT) && echo '[$(CUDA_LEFT_OUT)]' > $(CUDA_CHOICE))
 endif
-$(call objects,$(shell grep -rl --include="*.c" WARMPATH_CUDA worker)): $(CUDA_CHOICE)
+$(call objects,$(shell grep -rl --include="*.c" WARMPATH_CUDA bench worker)): $(CUDA_CHOICE)
 
 ifdef CUDA_LEFT_OUT
 
-UNBUILT_SOURCES += $(CUDA_HOST_SOURCES) $(GPU_PROBES:%=%.c)
+UNBUILT_SOURCES += $(CUDA_HOST_SOURCES) $(CUDA_BENCH_SOURCES) $(GPU_PROBES:%=%.c)
 .PHONY: cuda-left-out
 all: cuda-left-out
 cuda-left-out:
@@ -49,6 +50,7 @@ CUDA_OBJECTS := $(patsubst %.cu,build/cuda/%.o,$(call find,worker/cuda,*.cu))
 CUDA_TARGETS := -gencode=arch=compute_80,code=sm_80 '-gencode=arch=compute_90,code=[sm_90,compute_90]'
 build/cuda/worker/cuda/attention/hopper.o: CUDA_TARGETS := -gencode=arch=compute_90a,code=sm_90a
 $(OUT)/lib/worker.a: $(call objects,$(CUDA_HOST_SOURCES)) $(CUDA_OBJECTS)
+$(OUT)/lib/bench.a: $(call objects,$(CUDA_BENCH_SOURCES))
 
 build/cuda/%.o: %.cu
 	@echo "  nvcc  $<"
