@@ -325,6 +325,21 @@ UNIT_TEST(a_failed_copy_is_reported)
     expect_failure("the copy failed");
 }
 
+UNIT_TEST(a_host_hit_does_not_wait_for_write_backs)
+{
+    start(128, 256);
+    serve(prepare(0, 1, 4 * PAGE_TOKENS + 1, 1));
+    serve(prepare(1, 2, 120 * PAGE_TOKENS, 1));
+    serve(prepare(1, 3, 100 * PAGE_TOKENS, 1));
+    while (rig.checker->copies_done < rig.checker->copy_count)
+        run_steps(1);
+
+    size_t first = rig.checker->copy_count;
+    assert_int_equal(serve(prepare(0, 1, 4 * PAGE_TOKENS + 1, 1))->host_tokens, 4 * PAGE_TOKENS);
+    for (size_t i = 0; i < 5; i++)
+        assert_int_equal(rig.checker->copies[first + i].to_host, i == 4);
+}
+
 #define SCENARIO(name) cmocka_unit_test_teardown(name, stop)
 
 int main(void)
@@ -339,6 +354,7 @@ int main(void)
         SCENARIO(answers_to_one_prompt_differ_by_seed_alone),
         SCENARIO(decodes_go_on_beside_prefills_which_go_in_order),
         SCENARIO(copies_stall_only_the_request_that_needs_them),
+        SCENARIO(a_host_hit_does_not_wait_for_write_backs),
         SCENARIO(a_cancel_frees_pages_and_keeps_what_was_computed),
         SCENARIO(forced_output_replaces_the_sampled_and_is_cut_to_the_pool),
         SCENARIO(refusals_name_their_cause),
