@@ -64,7 +64,7 @@ def test_a_router_started_later_keeps_conversations_in_place(start, workers):
     stored = redis.client(3)
     assert not redis.client(0).keys()
     assert len(stored.keys("warmpath:affinity:*")) == 3
-    for table in stored:
+    for table in stored.keys("*"):
         assert stored.ttl(table) > 0
         assert not any(b"river" in record for record in stored.zrange(table, 0, -1))
 
