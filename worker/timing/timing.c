@@ -13,6 +13,10 @@
 #define DECODE_CONTEXT_US (131072 / 2.8e6)      /* bytes a token of context, at 2.8 TB/s */
 #define COPY_PAGE_US (TIMING_PAGE_BYTES / 48e3) /* at 48 GB/s */
 
+#define SHARED_CONTEXT_COST 0.035 /* of a prefix that another decode of the step reads too */
+
+enum { FAMILY_SLOTS = 256 };
+
 struct timing {
     struct backend backend;
     double slowness;
@@ -20,17 +24,37 @@ struct timing {
     double copies_end_us; /* copies run back to back, and the last one ends here */
 };
 
+/* The tokens that a decode has in common with the last one that started on the same page. Equal
+ * pages imply equal pages before them. */
+static uint64_t shared_tokens(const struct backend_span **families, const struct backend_span *span)
+{
+    const struct backend_span **slot = &families[span->pages[0] % FAMILY_SLOTS], *other = *slot;
+    *slot = span;
+    if (!other || other->pages[0] != span->pages[0])
+        return 0;
+    uint32_t same = 0, most = MIN(span->cached, other->cached) / PAGE_TOKENS;
+    while (same < most) {
+        uint32_t middle = (same + most) / 2;
+        if (span->pages[middle] == other->pages[middle])
+            same = middle + 1;
+        else
+            most = middle;
+    }
+    return (uint64_t)same * PAGE_TOKENS;
+}
+
 static int timing_step(struct backend *backend, struct backend_span *spans, size_t count,
                        int64_t *elapsed_us, struct error *error)
 {
     (void)error;
-    uint64_t tokens = 0, decode_context = 0;
-    double prefill_pairs = 0;
+    const struct backend_span *families[FAMILY_SLOTS] = {0};
+    uint64_t tokens = 0;
+    double prefill_pairs = 0, decode_context = 0;
     for (struct backend_span *span = spans; span < spans + count; span++) {
         uint64_t length = (uint64_t)span->cached + span->count;
         tokens += span->count;
         if (span->count == 1)
-            decode_context += length;
+            decode_context += length - (1 - SHARED_CONTEXT_COST) * shared_tokens(families, span);
         else
             prefill_pairs += span->count * (span->cached + span->count / 2.0);
         uint64_t state = length << 32 | (uint32_t)span->tokens[span->count - 1];

@@ -13,19 +13,25 @@ UNIT_TEST(steps_last_as_on_an_h100)
         uint32_t spans, count, cached;
         double speed;
         int64_t want_us;
+        uint32_t shared_pages;
     } cases[] = {
-        {"one short decode", 1, 1, 0, 1, 5901},
-        {"64 decodes at 8K", 64, 1, 8191, 1, 30443},
-        {"a cold chunk", 1, 2048, 0, 1, 44140},
-        {"a chunk after 6K", 1, 2048, 6144, 1, 56135},
-        {"a cold chunk, 10 times as fast", 1, 2048, 0, 10, 4414},
+        {"one short decode", 1, 1, 0, 1, 5901, 0},
+        {"64 decodes at 8K", 64, 1, 8191, 1, 30443, 0},
+        {"the same, sharing a prefix", 64, 1, 8191, 1, 7494, 504},
+        {"a cold chunk", 1, 2048, 0, 1, 44140, 0},
+        {"a chunk after 6K", 1, 2048, 6144, 1, 56135, 0},
+        {"a cold chunk, 10 times as fast", 1, 2048, 0, 10, 4414, 0},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct backend *backend = timing_new(&limits, cases[i].speed);
         struct backend_span spans[64];
-        for (size_t j = 0; j < COUNT(spans); j++)
-            spans[j] =
-                (struct backend_span){tokens, cases[i].count, cases[i].cached, .sampling = &greedy};
+        static uint32_t pages[COUNT(spans)][512];
+        for (size_t j = 0; j < COUNT(spans); j++) {
+            for (size_t page = 0; page < COUNT(pages[j]); page++)
+                pages[j][page] = page < cases[i].shared_pages ? page : j * COUNT(pages[j]) + page;
+            spans[j] = (struct backend_span){tokens, cases[i].count, cases[i].cached, pages[j],
+                                             .sampling = &greedy};
+        }
         int64_t elapsed_us;
         assert_int_equal(backend->step(backend, spans, cases[i].spans, &elapsed_us, NULL), 0);
         CHECK(elapsed_us == cases[i].want_us, "%s: %lld us", cases[i].name, (long long)elapsed_us);
