@@ -153,8 +153,9 @@ class Soak:
         await asyncio.gather(asyncio.to_thread(self.disturb), *map(self.client, range(CLIENTS)))
 
     def run(self):
-        # By the second probe of each worker, the router has every connection that it keeps.
-        time.sleep(3)
+        # libuv opens a spare descriptor for the first client, whose pooled connection ages out.
+        self.routers[0].post(chat("hi", max_tokens=1))
+        time.sleep(5)
         first, began = self.routers[0], time.monotonic()
         descriptors = first.descriptors()
         asyncio.run(self.play())
