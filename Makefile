@@ -2,6 +2,7 @@
 # make run        start a router and two workers (MODEL= takes a hub name or a folder)
 # make test       every test that needs no GPU
 # make bench      compare routing rules on modelled workers
+# make soak       a million calls while workers, routers and Redis are killed
 # make lint       clang-format, clang-tidy, ruff and mypy
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
