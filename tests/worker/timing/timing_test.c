@@ -10,17 +10,16 @@ UNIT_TEST(steps_last_as_on_an_h100)
     static const struct sampling greedy = {.top_p = 1};
     static const struct {
         const char *name;
-        uint32_t spans, count, cached;
+        uint32_t spans, count, cached, shared_pages;
         double speed;
         int64_t want_us;
-        uint32_t shared_pages;
     } cases[] = {
-        {"one short decode", 1, 1, 0, 1, 5901, 0},
-        {"64 decodes at 8K", 64, 1, 8191, 1, 30443, 0},
-        {"the same, sharing a prefix", 64, 1, 8191, 1, 7494, 504},
-        {"a cold chunk", 1, 2048, 0, 1, 44140, 0},
-        {"a chunk after 6K", 1, 2048, 6144, 1, 56135, 0},
-        {"a cold chunk, 10 times as fast", 1, 2048, 0, 10, 4414, 0},
+        {"one short decode", 1, 1, 0, 0, 1, 5901},
+        {"64 decodes at 8K", 64, 1, 8191, 0, 1, 30443},
+        {"the same, sharing a prefix", 64, 1, 8191, 504, 1, 7494},
+        {"a cold chunk", 1, 2048, 0, 0, 1, 44140},
+        {"a chunk after 6K", 1, 2048, 6144, 0, 1, 56135},
+        {"a cold chunk, 10 times as fast", 1, 2048, 0, 0, 10, 4414},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct backend *backend = timing_new(&limits, cases[i].speed);
