@@ -51,7 +51,7 @@ struct contest {
     int64_t now_us;
     double tokens_per_weight;
     struct hot_prefix hot;
-    uint32_t guess, known_blocks, hot_copies;
+    uint32_t guess, known_blocks, best_blocks, hot_copies;
     size_t count;
     struct candidate *candidates;
 };
@@ -119,6 +119,7 @@ static struct choice price(struct contest *contest, uint32_t worker)
     bool own = match.blocks > contest->hot.blocks;
     bool with_answer = own && contest->request->group->answers_lost < 0.5;
     uint32_t cached_blocks = with_answer ? through_answer(key, match.blocks) : match.blocks;
+    contest->best_blocks = MAX(contest->best_blocks, cached_blocks);
     struct choice choice = {
         .worker = worker,
         .cached_blocks = cached_blocks,
@@ -332,6 +333,7 @@ static struct choice choose_by_cache(struct contest *contest, const struct openi
     choice.beats_idle = !choice.is_new && choice.matched_blocks == contest->known_blocks &&
                         chosen->score < OWN_COST_WEIGHT * cost_work(&contest->route->cost, afresh);
     choice.known_blocks = contest->known_blocks;
+    choice.best_blocks = contest->best_blocks;
     return choice;
 }
 
@@ -373,4 +375,29 @@ struct choice choose(struct route *route, const struct route_request *request,
     if (route->config.policy == ROUTE_CACHE_AWARE && request->prefills)
         return choose_by_cache(&contest, openings);
     return choose_in_turn(&contest, route->config.policy != ROUTE_ROUND_ROBIN);
+}
+
+uint32_t choice_best_blocks(struct route *route, const struct route_request *request,
+                            const struct choice *choice, enum route_detour *detour)
+{
+    const struct route_group *group = request->group;
+    bool forced = request->pinned || route->config.policy != ROUTE_CACHE_AWARE;
+    uint32_t best = MAX(choice->best_blocks, choice->cached_blocks);
+    *detour = ROUTE_DETOUR_BUSY;
+    if (!forced && !request->tries && group->serving_count == group->member_count)
+        return best;
+
+    /* Some workers were never priced. */
+    struct contest contest = {.route = route, .request = request};
+    contest.hot = hot_find(&group->hot, request->key, MAX(group->serving_count, 1));
+    uint32_t holders[HOLDERS_MAX];
+    for (size_t i = index_holders(route->index, request->key, holders, HOLDERS_MAX); i--;) {
+        if (!group->members[holders[i]] || price(&contest, holders[i]).cached_blocks <= best)
+            continue;
+        best = contest.best_blocks;
+        *detour = !is_eligible(&contest, holders[i]) ? ROUTE_DETOUR_DOWN
+                  : forced                           ? ROUTE_DETOUR_FORCED
+                                                     : ROUTE_DETOUR_BUSY;
+    }
+    return best;
 }

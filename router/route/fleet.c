@@ -150,6 +150,7 @@ static void update_serving(struct route *route, struct route_group *group, uint3
 
 void route_group_set(struct route *route, struct route_group *group, uint32_t worker, bool member)
 {
+    group->member_count += (uint32_t)member - group->members[worker];
     group->members[worker] = member;
     update_serving(route, group, worker);
 }

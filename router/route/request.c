@@ -14,6 +14,24 @@ enum {
 #define TOKENS_PER_WEIGHT_MIN (1.0 / 64)
 #define TOKENS_PER_WEIGHT_MAX 4.0
 
+static int64_t measure(const struct route *route, const struct route_request *request,
+                       uint32_t blocks)
+{
+    return llround(ruler_measure(&route->ruler, request->key, blocks,
+                                 group_tokens_per_weight(request->group, request->key)));
+}
+
+static void predict(struct route *route, struct route_request *request, const struct choice *choice)
+{
+    request->prompt_tokens = llround(choice->prompt_tokens);
+    request->best_tokens = request->cached_tokens = measure(route, request, choice->cached_blocks);
+    uint32_t best = choice_best_blocks(route, request, choice, &request->detour);
+    if (best > choice->cached_blocks)
+        request->best_tokens = MAX(measure(route, request, best), request->cached_tokens);
+    if (request->best_tokens == request->cached_tokens)
+        request->detour = ROUTE_DETOUR_NONE;
+}
+
 void request_send(struct route *route, struct route_request *request, const struct choice *choice,
                   int64_t now_us)
 {
@@ -22,10 +40,8 @@ void request_send(struct route *route, struct route_request *request, const stru
     struct ticket *ticket = &request->ticket;
     const struct key *key = request->key;
 
+    predict(route, request, choice);
     request->worker = request->tried[request->tries++] = choice->worker;
-    request->prompt_tokens = llround(choice->prompt_tokens);
-    request->cached_tokens = llround(ruler_measure(&route->ruler, key, choice->cached_blocks,
-                                                   group_tokens_per_weight(group, key)));
     ticket->item.prefill = choice->prefill;
     ticket->matched_blocks = choice->matched_blocks;
     ticket->host_tokens = choice->host_tokens;

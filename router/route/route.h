@@ -101,6 +101,14 @@ void route_remote_sent(struct route *route, uint32_t worker, const struct key_bl
 
 /* ---- Requests ---- */
 
+/* Why a request was not sent to the worker that had most of its prompt. */
+enum route_detour {
+    ROUTE_DETOUR_NONE,
+    ROUTE_DETOUR_BUSY,   /* waiting there would have cost more, or a hot prefix is being copied */
+    ROUTE_DETOUR_DOWN,   /* it is down, or has already failed this request */
+    ROUTE_DETOUR_FORCED, /* the policy ignores caches, or the request is pinned */
+};
+
 /* The caller owns it and zeroes it; it and its key stay in place from submit to finish. */
 struct route_request {
     struct route_group *group;
@@ -116,6 +124,10 @@ struct route_request {
     /* Set once it is sent. */
     uint32_t worker;
     int64_t prompt_tokens, cached_tokens; /* as predicted */
+    /* The most that any worker of its group, up or down, was predicted to have cached. It is above
+     * `cached_tokens` exactly when there is a detour. */
+    int64_t best_tokens;
+    enum route_detour detour;
 
     /* The scheduler's own. Submitting a finished request again avoids the workers it has tried. */
     uint32_t tried[ROUTE_TRIES_MAX], tries;

@@ -17,6 +17,7 @@ struct route_group {
     bool members[ROUTE_WORKERS_MAX];
     /* The members that are up, in no order, and on the ring. */
     uint32_t serving[ROUTE_WORKERS_MAX], serving_count;
+    uint32_t member_count;
     struct ring ring;
     uint32_t turn; /* moves on with every request sent, so that ties and scans take turns */
 
@@ -84,6 +85,7 @@ struct choice {
     uint32_t matched_blocks;
     uint32_t cached_blocks; /* those, and a reply that the worker wrote after them */
     uint32_t known_blocks;  /* the longest match on any worker */
+    uint32_t best_blocks;   /* the most `cached_blocks` on any that it could have had */
     double prompt_tokens, cached_tokens, host_tokens;
     double pinned_tokens; /* the KV memory that it adds: a hot prefix is likely in use already */
     double hoped_tokens;  /* cached, if the index has given up on some too early */
@@ -103,6 +105,10 @@ struct openings {
 /* `worker` is ROUTE_NO_WORKER if none is up and untried. */
 struct choice choose(struct route *route, const struct route_request *request,
                      const struct openings *openings, int64_t now_us);
+/* The most of the request's blocks that any worker of its group has cached, and why the choice fell
+ * on another. Ask before the prompt is written to the index. */
+uint32_t choice_best_blocks(struct route *route, const struct route_request *request,
+                            const struct choice *choice, enum route_detour *detour);
 struct openings choice_openings(const struct route *route, const struct route_group *group,
                                 int64_t now_us);
 
