@@ -143,11 +143,8 @@ void fleet_add(struct fleet *fleet, struct upstream *worker)
     fleet_unlock(fleet, now_us);
 }
 
-void fleet_retire(struct fleet *fleet, struct upstream *worker)
+static void take_out(struct fleet *fleet, struct upstream *worker)
 {
-    int64_t now_us = fleet_lock(fleet);
-    fleet_set_models(fleet, worker, NULL, 0);
-    fleet_review(fleet, now_us);
     route_worker_remove(fleet->route, worker->number);
     fleet->workers[worker->number] = NULL;
     size_t kept = 0;
@@ -157,6 +154,22 @@ void fleet_retire(struct fleet *fleet, struct upstream *worker)
     fleet->worker_count = kept;
     list_append(&fleet->retired, &worker->retired);
     fleet->retired_count++;
+    worker->engine->placements += !upstream_is_engine(worker);
+}
+
+void fleet_retire(struct fleet *fleet, struct upstream *worker)
+{
+    int64_t now_us = fleet_lock(fleet);
+    UPSTREAM_EACH_RANK (rank, worker)
+        fleet_set_models(fleet, rank, NULL, 0);
+    fleet_review(fleet, now_us);
+    UPSTREAM_EACH_RANK (rank, worker)
+        take_out(fleet, rank);
+    for (struct upstream *rank = worker->engine, *next; rank; rank = next) {
+        next = rank->next_rank;
+        if (rank->rank + 1 >= worker->rank)
+            rank->next_rank = NULL;
+    }
     fleet_unlock(fleet, now_us);
 }
 
@@ -170,6 +183,7 @@ void fleet_free_if_unused(struct fleet *fleet, struct upstream *retired)
     if (unused) {
         list_remove(&retired->retired);
         fleet->retired_count--;
+        retired->engine->placements -= !upstream_is_engine(retired);
         upstream_free(retired);
     }
     fleet_unlock(fleet, now_us);
@@ -177,7 +191,9 @@ void fleet_free_if_unused(struct fleet *fleet, struct upstream *retired)
 
 static bool is_healthy(const struct upstream *worker, int64_t now_us)
 {
-    return worker->health.passing && !health_ejected(&worker->health, now_us);
+    const struct upstream *engine = worker->engine;
+    return engine->health.passing && !engine->is_withheld &&
+           !health_ejected(&engine->health, now_us);
 }
 
 /* When every worker of its models looks down, the probes may be what is broken. */
@@ -186,7 +202,7 @@ static bool is_last_resort(const struct upstream *worker)
     for (size_t i = 0; i < worker->model_count; i++)
         if (worker->models[i]->healthy_workers)
             return false;
-    return true;
+    return !worker->engine->is_withheld;
 }
 
 void fleet_review(struct fleet *fleet, int64_t now_us)
@@ -212,7 +228,7 @@ void fleet_review(struct fleet *fleet, int64_t now_us)
 void fleet_probed(struct fleet *fleet, struct upstream *worker, enum probe_result result,
                   int64_t now_us)
 {
-    struct health *health = &worker->health;
+    struct health *health = &worker->engine->health;
     bool was_passing = health->passing;
     bool returns = health->ejected_until_us && !health_ejected(health, now_us);
     if (returns)
@@ -225,14 +241,17 @@ void fleet_probed(struct fleet *fleet, struct upstream *worker, enum probe_resul
 void fleet_blame(struct fleet *fleet, struct upstream *worker, int64_t now_us)
 {
     worker->counts.faults++;
-    if (!health_faulted(&worker->health, now_us))
+    struct health *health = &worker->engine->health;
+    if (!health_faulted(health, now_us))
         return;
-    size_t ejected = 0;
-    FLEET_EACH (other, fleet)
+    size_t engines = 0, ejected = 0;
+    FLEET_EACH_ENGINE (other, fleet) {
+        engines++;
         ejected += health_ejected(&other->health, now_us);
-    if (ejected >= MAX(fleet->worker_count / EJECTED_SHARE_DIVISOR, (size_t)1))
+    }
+    if (ejected >= MAX(engines / EJECTED_SHARE_DIVISOR, (size_t)1))
         return;
-    health_eject(&worker->health, fleet->config->ejection_us, now_us);
+    health_eject(health, fleet->config->ejection_us, now_us);
     log_warn("worker %s is ejected after %d failed requests in a row", worker->name,
              HEALTH_FAULTS_MAX);
     fleet_review(fleet, now_us);
@@ -240,7 +259,10 @@ void fleet_blame(struct fleet *fleet, struct upstream *worker, int64_t now_us)
 
 const char *fleet_worker_state(const struct upstream *worker, int64_t now_us)
 {
-    if (!worker->health.passing)
+    const struct upstream *engine = worker->engine;
+    if (engine->is_withheld)
+        return "unready";
+    if (!engine->health.passing)
         return "down";
-    return health_ejected(&worker->health, now_us) ? "ejected" : "up";
+    return health_ejected(&engine->health, now_us) ? "ejected" : "up";
 }

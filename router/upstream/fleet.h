@@ -64,6 +64,11 @@ struct fleet {
     for (struct upstream * (worker) = fleet_next_worker(fleet, NULL); (worker);                    \
          (worker) = fleet_next_worker(fleet, worker))
 
+/* The same, without the ranks after an engine's first. The body may retire the engine. */
+#define FLEET_EACH_ENGINE(worker, fleet)                                                           \
+    FLEET_EACH (worker, fleet)                                                                     \
+        if (upstream_is_engine(worker))
+
 /* NULL when out of memory. Close it, let the loop finish, then free it. */
 struct fleet *fleet_new(uv_loop_t *control, const struct config *config);
 void fleet_close(struct fleet *fleet);
@@ -78,7 +83,7 @@ void fleet_unlock(struct fleet *fleet, int64_t now_us);
 
 /* The fleet owns the worker from now on. Its identity must be new, and there must be room. */
 void fleet_add(struct fleet *fleet, struct upstream *worker);
-/* It gets nothing new; what it is answering goes on. */
+/* It and the ranks after it get nothing new; what they are answering goes on. */
 void fleet_retire(struct fleet *fleet, struct upstream *worker);
 void fleet_free_if_unused(struct fleet *fleet, struct upstream *retired);
 
@@ -105,5 +110,5 @@ void fleet_blame(struct fleet *fleet, struct upstream *worker, int64_t now_us);
 /* Tells the route which workers are up, after a change of health or models. */
 void fleet_review(struct fleet *fleet, int64_t now_us);
 
-/* "up", "down" or "ejected". */
+/* "up", "down", "ejected" or "unready". */
 const char *fleet_worker_state(const struct upstream *worker, int64_t now_us);

@@ -5,6 +5,12 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+void upstream_set_identity(struct upstream *worker, uint64_t identity)
+{
+    worker->identity = identity;
+    snprintf(worker->tag, sizeof worker->tag, "%08x", (unsigned)(identity >> 32));
+}
+
 static int name_worker(struct upstream *worker, struct error *error)
 {
     struct url *url = &worker->url;
@@ -21,8 +27,7 @@ static int name_worker(struct upstream *worker, struct error *error)
         worker->name = NULL;
         return error_set(error, "out of memory");
     }
-    worker->identity = XXH3_64bits(worker->name, strlen(worker->name));
-    snprintf(worker->tag, sizeof worker->tag, "%08x", (unsigned)(worker->identity >> 32));
+    upstream_set_identity(worker, XXH3_64bits(worker->name, strlen(worker->name)));
     return 0;
 }
 
@@ -33,6 +38,7 @@ struct upstream *upstream_new(const char *url, size_t lanes, struct error *error
         error_set(error, "out of memory");
         return NULL;
     }
+    worker->engine = worker;
     worker->pool_count = lanes;
     if (url_parse(&worker->url, url, "http", "80", error) || name_worker(worker, error)) {
         upstream_free(worker);

@@ -108,10 +108,14 @@ class _Server(socketserver.ThreadingTCPServer):
     request_queue_size = 1024
 
 
+class _Server6(_Server):
+    address_family = socket.AF_INET6
+
+
 class Standin:
     """`answer` takes each POST, and `pages` each GET by its path. Both may change at any time."""
 
-    def __init__(self, answer=answer_plainly, *, models=("m",), port=0, tls=None):
+    def __init__(self, answer=answer_plainly, *, models=("m",), host="127.0.0.1", port=0, tls=None):
         self.answer, self.models, self.tls = answer, list(models), tls
         self.metrics = None
         self.calls, self.probes, self.connections = [], [], []
@@ -124,10 +128,11 @@ class Standin:
                 (self.metrics or "").encode(), 200 if self.metrics else 404
             ),
         }
-        self._server = _Server(("127.0.0.1", port), _Handler)
+        self._server = (_Server6 if ":" in host else _Server)((host, port), _Handler)
         self._server.standin = self
         self.port = self._server.server_address[1]
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        name = f"[{host}]" if ":" in host else host
+        self.url = f"{'https' if tls else 'http'}://{name}:{self.port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def dispatch(self, call):
