@@ -21,6 +21,7 @@ struct jreader {
     jvalue *values = nullptr;
     uint32_t count = 0, capacity = 0;
     struct buf copy = {};
+    size_t unescaped_bytes_max = SIZE_MAX;
     bool saw_broken_escape = false;
 };
 
@@ -39,18 +40,18 @@ simdjson_inline str token_of(od::value &value)
     return {token.data(), len};
 }
 
-simdjson_inline error_code read_string(jreader &reader, od::value &value, str &text)
+simdjson_inline error_code read_string(jreader &reader, od::value &value, jvalue &result)
 {
-    str quoted = token_of(value);
-    text = {quoted.data + 1, quoted.len - 2};
-    if (!memchr(text.data, '\\', text.len))
+    str quoted = token_of(value), spelt = {quoted.data + 1, quoted.len - 2};
+    result.text = result.spelt = spelt;
+    if (spelt.len > reader.unescaped_bytes_max || !memchr(spelt.data, '\\', spelt.len))
         return value.get_raw_json_string().error();
 
     std::string_view unescaped;
     if (value.get_string().get(unescaped))
         reader.saw_broken_escape = true;
     else
-        text = {unescaped.data(), unescaped.size()};
+        result.text = {unescaped.data(), unescaped.size()};
     return simdjson::SUCCESS;
 }
 
@@ -81,7 +82,7 @@ simdjson_inline error_code read_value(jreader &reader, od::value value, str key,
     result.count = 0;
     result.key = key;
     result.source = source;
-    result.text = {};
+    result.text = result.spelt = {};
 
     od::json_type type;
     bool truth = false;
@@ -96,7 +97,7 @@ simdjson_inline error_code read_value(jreader &reader, od::value value, str key,
                                        : read_elements(reader, value, depth);
     case od::json_type::string:
         result.type = JVALUE_STRING;
-        return read_string(reader, value, result.text);
+        return read_string(reader, value, result);
     case od::json_type::number:
         result.type = JVALUE_NUMBER;
         result.text = token_of(value);
@@ -190,6 +191,20 @@ void describe(error_code code, struct error *error)
         error_set(error, "invalid JSON: %s", simdjson::error_message(code));
 }
 
+const jvalue *read_text(jreader *reader, const struct buf *text, size_t unescaped_bytes_max,
+                        struct error *error)
+{
+    str json = str_without_bom(buf_str(text));
+    reader->count = 0;
+    reader->unescaped_bytes_max = unescaped_bytes_max;
+    reader->saw_broken_escape = false;
+
+    error_code code = text->failed ? simdjson::MEMALLOC : read_document(*reader, json);
+    if (code)
+        describe(code, error);
+    return code ? nullptr : reader->values;
+}
+
 } // namespace
 
 jreader *jreader_new(void)
@@ -208,14 +223,12 @@ void jreader_free(jreader *reader)
 
 const jvalue *jreader_borrow(jreader *reader, const struct buf *text, struct error *error)
 {
-    str json = str_without_bom(buf_str(text));
-    reader->count = 0;
-    reader->saw_broken_escape = false;
+    return read_text(reader, text, SIZE_MAX, error);
+}
 
-    error_code code = text->failed ? simdjson::MEMALLOC : read_document(*reader, json);
-    if (code)
-        describe(code, error);
-    return code ? nullptr : reader->values;
+const jvalue *jreader_skim(jreader *reader, const struct buf *text, struct error *error)
+{
+    return read_text(reader, text, JREAD_SKIM_BYTES, error);
 }
 
 const jvalue *jreader_parse(jreader *reader, str text, struct error *error)

@@ -9,7 +9,7 @@
 
 #include "common/buf.h"
 
-enum { JREAD_DEPTH_MAX = 128, JREAD_VALUES_MAX = 4 * 1024 * 1024 };
+enum { JREAD_DEPTH_MAX = 128, JREAD_VALUES_MAX = 4 * 1024 * 1024, JREAD_SKIM_BYTES = 256 };
 
 enum jvalue_type {
     JVALUE_NULL,
@@ -31,6 +31,7 @@ struct jvalue {
     struct str key;     /* of an object's member */
     const char *source; /* where a member begins in the document: at its key's quote */
     struct str text;    /* a string, unescaped; a number, as spelt */
+    struct str spelt;   /* a string, as it stands between its quotes */
 };
 
 /* One thread at a time. Each parse ends the life of the values before it. */
@@ -44,6 +45,10 @@ void jreader_free(struct jreader *reader);
 const struct jvalue *jreader_borrow(struct jreader *reader, const struct buf *text,
                                     struct error *error);
 const struct jvalue *jreader_parse(struct jreader *reader, struct str text, struct error *error);
+/* As `borrow`, for routing: a string spelt in over JREAD_SKIM_BYTES
+ * keeps its escapes in `text`. Unescaping costs as much as the rest of a parse. */
+const struct jvalue *jreader_skim(struct jreader *reader, const struct buf *text,
+                                  struct error *error);
 const struct jvalue *jreader_load(struct jreader *reader, const char *path, struct error *error);
 
 /* Whether the last document had a string with a broken escape, such as a lone surrogate. Its `text`

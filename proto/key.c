@@ -1,8 +1,10 @@
-/* The canonical spelling. Tags are bytes that UTF-8 never has, so no text can imitate one. */
+/* The canonical spelling. Strings stay in JSON, in its shortest form, which spares unescaping them.
+ * Tags are bytes that UTF-8 never has, so no text can imitate one. */
 #include "proto/key.h"
 
 #include <stdlib.h>
 
+#include "common/jspell.h"
 #include "proto/key_chain.h"
 
 enum tag {
@@ -31,13 +33,19 @@ static void put_tag(struct key_chain *chain, enum tag tag)
     key_chain_put(chain, (struct str){&byte, 1});
 }
 
+/* {NULL, 0} unless it is a string. Lasts until the next call. */
+static struct str spelling(struct key_chain *chain, const struct jvalue *value)
+{
+    return value ? jspell_shortest(value->spelt, &chain->respelt) : (struct str){0};
+}
+
 /* Any value, with its members in their own order, which templates keep. */
 static void put_value(struct key_chain *chain, const struct jvalue *value)
 {
     switch (value->type) {
     case JVALUE_STRING:
         put_tag(chain, TAG_FIELD);
-        key_chain_put(chain, value->text);
+        key_chain_put(chain, spelling(chain, value));
         break;
     case JVALUE_NUMBER:
         put_tag(chain, TAG_NUMBER);
@@ -72,23 +80,24 @@ static void put_fields(struct key_chain *chain, const struct jvalue *object,
 }
 
 /* Members in any order give the same digest, and `cache_control` gives none. */
-static uint64_t digest_of(const struct jvalue *value)
+static uint64_t digest_of(struct key_chain *chain, const struct jvalue *value)
 {
+    struct str text = spelling(chain, value);
     uint64_t digest = value->type == JVALUE_NUMBER
                           ? key_hash(&value->number, sizeof value->number, 0)
-                          : key_hash(value->text.data, value->text.len, value->type);
+                          : key_hash(text.data, text.len, value->type);
     JVALUE_EACH (child, value) {
         if (value->type == JVALUE_ARRAY)
-            digest = key_hash(&digest, sizeof digest, digest_of(child));
+            digest = key_hash(&digest, sizeof digest, digest_of(chain, child));
         else if (child->type != JVALUE_NULL && !str_is(child->key, "cache_control"))
-            digest += key_hash(child->key.data, child->key.len, digest_of(child));
+            digest += key_hash(child->key.data, child->key.len, digest_of(chain, child));
     }
     return digest;
 }
 
 static void put_medium(struct key_chain *chain, const struct jvalue *part)
 {
-    uint64_t digest = digest_of(part);
+    uint64_t digest = digest_of(chain, part);
     put_tag(chain, TAG_MEDIUM);
     key_chain_put(chain, (struct str){(const char *)&digest, sizeof digest});
     chain->weight += MEDIUM_WEIGHT;
@@ -112,7 +121,7 @@ static void put_part(struct key_chain *chain, const struct jvalue *part)
 {
     static const char *const texts[] = {"text", "thinking", "refusal"};
     for (size_t i = 0; i < COUNT(texts); i++) {
-        struct str text = jvalue_text(jvalue_get(part, texts[i]));
+        struct str text = spelling(chain, jvalue_get(part, texts[i]));
         if (text.data) {
             key_chain_put(chain, text);
             return;
@@ -120,7 +129,7 @@ static void put_part(struct key_chain *chain, const struct jvalue *part)
     }
     struct str type = jvalue_text(jvalue_get(part, "type"));
     if (part->type == JVALUE_STRING)
-        key_chain_put(chain, part->text);
+        key_chain_put(chain, spelling(chain, part));
     else if (str_is(type, "tool_use"))
         put_tool(chain, part);
     else if (str_is(type, "tool_result"))
@@ -129,13 +138,21 @@ static void put_part(struct key_chain *chain, const struct jvalue *part)
         put_medium(chain, part);
 }
 
+static struct str after_first_line(struct str spelt)
+{
+    for (size_t i = 0; i + 1 < spelt.len; i++)
+        if (spelt.data[i] == '\\' && spelt.data[++i] == 'n')
+            return str_skip(spelt, i + 1);
+    return str_skip(spelt, spelt.len);
+}
+
 /* A string, or parts; one text part spells the same as its string. */
 static void put_content(struct key_chain *chain, const struct jvalue *content, bool in_system)
 {
     if (!jvalue_is(content, JVALUE_ARRAY)) {
-        struct str text = jvalue_text(content);
+        struct str text = spelling(chain, content);
         if (in_system && str_starts(text, BILLING_LINE))
-            str_cut(&text, '\n');
+            text = after_first_line(text);
         if (text.data)
             key_chain_put(chain, text);
         else if (content)
@@ -144,7 +161,7 @@ static void put_content(struct key_chain *chain, const struct jvalue *content, b
     }
     bool first = true;
     JVALUE_EACH (part, content) {
-        if (in_system && str_starts(jvalue_text(jvalue_get(part, "text")), BILLING_LINE))
+        if (in_system && str_starts(spelling(chain, jvalue_get(part, "text")), BILLING_LINE))
             continue;
         if (!first)
             put_tag(chain, TAG_PART);
@@ -166,9 +183,10 @@ static void put_message(struct key_chain *chain, const struct jvalue *message, u
     static const char *const extras[] = {
         "name", "reasoning_content", "reasoning", "arguments", "input", NULL};
     static const char *const bodies[] = {"content", "output", "summary"};
-    struct str role = jvalue_text(jvalue_get(message, "role"));
-    if (!role.data)
-        role = jvalue_text(jvalue_get(message, "type"));
+    const struct jvalue *named = jvalue_get(message, "role");
+    if (!jvalue_is(named, JVALUE_STRING))
+        named = jvalue_get(message, "type");
+    struct str role = named && named->spelt.len <= JREAD_SKIM_BYTES ? jvalue_text(named) : STR("");
     bool reply =
         str_is(role, "assistant") || str_is(role, "function_call") || str_is(role, "reasoning");
     key_chain_begin_part(chain, KEY_PART_MESSAGES + index, reply);
@@ -204,7 +222,7 @@ static void put_conversation(struct key_chain *chain, const struct jvalue *body,
     if (jvalue_is(messages, JVALUE_STRING)) {
         key_chain_begin_part(chain, KEY_PART_MESSAGES, false);
         put_role(chain, STR("user"));
-        key_chain_put(chain, messages->text);
+        key_chain_put(chain, spelling(chain, messages));
     }
     uint32_t index = 0;
     JVALUE_EACH (message, messages)
@@ -218,7 +236,7 @@ static bool is_token_ids(const struct jvalue *prompt)
 
 static size_t prompt_weight(const struct jvalue *prompt)
 {
-    return is_token_ids(prompt) ? prompt->count * KEY_TOKEN_WEIGHT : jvalue_text(prompt).len;
+    return is_token_ids(prompt) ? prompt->count * KEY_TOKEN_WEIGHT : prompt->spelt.len;
 }
 
 /* A string, token ids, or a batch of either. Returns the weight of a batch's other prompts. */
@@ -234,7 +252,7 @@ static size_t put_prompt(struct key_chain *chain, const struct jvalue *prompt)
     key_chain_begin_part(chain, KEY_PART_MESSAGES, false);
     key_chain_start_small(chain);
     chain->key->token_ids = is_token_ids(prompt);
-    key_chain_put(chain, jvalue_text(prompt));
+    key_chain_put(chain, spelling(chain, prompt));
     JVALUE_EACH (token, chain->key->token_ids ? prompt : NULL) {
         double number = jvalue_number(token, 0);
         uint32_t id = number >= 0 && number <= UINT32_MAX ? (uint32_t)number : 0;
@@ -243,7 +261,8 @@ static size_t put_prompt(struct key_chain *chain, const struct jvalue *prompt)
     return others_weight;
 }
 
-static uint64_t scope_of(const struct jvalue *body, const struct jvalue *salt)
+static uint64_t scope_of(struct key_chain *chain, const struct jvalue *body,
+                         const struct jvalue *salt)
 {
     static const char *const names[] = {
         "cache_salt",           "model",     "reasoning_effort", "thinking",
@@ -252,7 +271,7 @@ static uint64_t scope_of(const struct jvalue *body, const struct jvalue *salt)
     for (size_t i = 0; i < COUNT(names); i++) {
         const struct jvalue *value = i ? jvalue_get(body, names[i]) : salt;
         if (value && !(value->type == JVALUE_OBJECT && !value->count))
-            scope = key_hash(&scope, sizeof scope, digest_of(value) + i);
+            scope = key_hash(&scope, sizeof scope, digest_of(chain, value) + i);
     }
     return scope;
 }
@@ -262,7 +281,8 @@ static int build(struct key *key, enum api api, const struct jvalue *body,
 {
     struct key_chain chain;
     size_t others_weight = 0;
-    key_chain_begin(&chain, key, scope_of(body, salt));
+    key_chain_begin(&chain, key);
+    key_chain_set_scope(&chain, scope_of(&chain, body, salt));
     if (api == API_MESSAGES || api == API_MESSAGES_COUNT)
         put_conversation(&chain, body, "system", "messages");
     else if (api == API_RESPONSES || api == API_RESPONSES_COUNT)
@@ -282,7 +302,7 @@ int key_build(struct key *key, enum api api, const struct jvalue *body)
 
 int key_build_salted(struct key *key, enum api api, const struct jvalue *body, struct str salt)
 {
-    return build(key, api, body, &(struct jvalue){.type = JVALUE_STRING, .span = 1, .text = salt});
+    return build(key, api, body, &(struct jvalue){.type = JVALUE_STRING, .span = 1, .spelt = salt});
 }
 
 void key_thin(struct key *key)

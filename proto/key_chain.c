@@ -12,6 +12,13 @@ uint64_t key_hash(const void *data, size_t len, uint64_t seed)
     return XXH3_64bits_withSeed(data, len, seed);
 }
 
+/* XXH3 is twice as fast on two halves, which miss the set-up that it needs past 240 bytes. */
+__attribute__((flatten)) static uint64_t hash_full_block(const char *bytes)
+{
+    enum { HALF = KEY_BLOCK_BYTES / 2 };
+    return XXH3_64bits(bytes, HALF) + XXH3_64bits_withSeed(bytes + HALF, HALF, 1);
+}
+
 static void add_block(struct key_chain *chain, const char *bytes, size_t len)
 {
     struct key *key = chain->key;
@@ -27,9 +34,9 @@ static void add_block(struct key_chain *chain, const char *bytes, size_t len)
         key->blocks = blocks;
         key->capacity = capacity;
     }
-    /* Hashed apart and then folded in: a seed would make XXH3 derive a secret for every block. */
-    uint64_t alone = XXH3_64bits(bytes, len);
-    chain->hash = XXH3_64bits_withSeed(&alone, sizeof alone, chain->hash);
+    /* Hashed apart and then folded in, so that one block need not wait for the last. */
+    uint64_t alone = len == KEY_BLOCK_BYTES ? hash_full_block(bytes) : XXH3_64bits(bytes, len);
+    chain->hash = (chain->hash ^ chain->hash >> 29) * XXH_PRIME64_1 + alone;
     key->blocks[key->count++] = (struct key_block){.hash = chain->hash,
                                                    .end = (uint32_t)MIN(chain->weight, UINT32_MAX),
                                                    .part = chain->part,
@@ -45,11 +52,15 @@ static void flush(struct key_chain *chain)
     chain->staged_bytes = 0;
 }
 
-void key_chain_begin(struct key_chain *chain, struct key *key, uint64_t scope)
+void key_chain_begin(struct key_chain *chain, struct key *key)
 {
-    *key = (struct key){.blocks = key->blocks, .capacity = key->capacity, .scope = scope};
-    *chain = (struct key_chain){
-        .key = key, .hash = scope, .part = KEY_PART_TOOLS, .block_bytes = KEY_BLOCK_BYTES};
+    *key = (struct key){.blocks = key->blocks, .capacity = key->capacity};
+    *chain = (struct key_chain){.key = key, .part = KEY_PART_TOOLS, .block_bytes = KEY_BLOCK_BYTES};
+}
+
+void key_chain_set_scope(struct key_chain *chain, uint64_t scope)
+{
+    chain->hash = chain->key->scope = scope;
 }
 
 void key_chain_begin_part(struct key_chain *chain, uint32_t part, bool reply)
@@ -84,6 +95,7 @@ void key_chain_put(struct key_chain *chain, struct str bytes)
 int key_chain_end(struct key_chain *chain, size_t unkeyed_weight)
 {
     flush(chain);
+    buf_free(&chain->respelt);
     chain->key->weight = (uint32_t)MIN(chain->weight + unkeyed_weight, UINT32_MAX);
     if (chain->failed)
         chain->key->count = 0;

@@ -10,12 +10,15 @@ struct key_chain {
     uint32_t part;
     bool reply, failed;
     size_t block_bytes, staged_bytes;
+    struct buf respelt;
     char staged[KEY_BLOCK_BYTES];
 };
 
 uint64_t key_hash(const void *data, size_t len, uint64_t seed);
 
-void key_chain_begin(struct key_chain *chain, struct key *key, uint64_t scope);
+void key_chain_begin(struct key_chain *chain, struct key *key);
+/* Before anything is put. */
+void key_chain_set_scope(struct key_chain *chain, uint64_t scope);
 void key_chain_begin_part(struct key_chain *chain, uint32_t part, bool reply);
 /* Blocks of 64, 64 and 128 bytes come first: a bare prompt has no message edges, and one of a
  * single KV page should still be found again when it has grown. */

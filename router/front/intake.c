@@ -94,7 +94,7 @@ static bool read_body(struct relay *relay, const struct api_key *caller)
     struct route_request *request = &relay->placement.request;
     struct buf *text = &relay->call->body;
     struct error error;
-    const struct jvalue *body = jreader_borrow(lane->jreader, text, &error);
+    const struct jvalue *body = jreader_skim(lane->jreader, text, &error);
     buf_put(&relay->model, jvalue_text(jvalue_get(body, "model")));
     request->streams = jvalue_is(jvalue_get(body, "stream"), JVALUE_TRUE);
     request->output_tokens_max = relay->api == API_EMBEDDINGS ? 0 : output_limit(body);

@@ -2,6 +2,8 @@
 
 #include <openssl/hmac.h>
 
+#include "common/jspell.h"
+
 /* vLLM caches a medium under the `uuid` that its client gives it, whatever the salt. */
 static bool names_a_medium(const struct jvalue *messages)
 {
@@ -30,7 +32,11 @@ int salt_make(struct salt *salt, struct str secret, struct str tenant, const str
     struct buf message = {0};
     buf_put(&message, tenant);
     buf_put(&message, STR(" "));
-    buf_put(&message, jvalue_text(own));
+    struct buf respelt = {0};
+    if (own)
+        buf_put(&message, jspell_shortest(own->spelt, &respelt));
+    message.failed |= respelt.failed;
+    buf_free(&respelt);
     unsigned char digest[sizeof salt->hex / 2];
     bool made =
         !message.failed && HMAC(EVP_sha256(), secret.len ? secret.data : "", (int)secret.len,

@@ -42,6 +42,8 @@ UNIT_TEST(only_what_changes_the_prompt_changes_the_key)
     } cases[] = {
         {"spelling", true, API_CHAT, "{'model':'m'," HI "}",
          " { 'messages' : [ {'content':'\\u0068i', 'name':null, 'role':'user'} ], 'model':'m' }"},
+        {"escapes", true, API_COMPLETIONS, "{'prompt':'a/\\n\\\\u\\u001b é😀'}",
+         "{'prompt':'\\u0061\\/\\u000A\\u005cu\\u001B \\u00e9\\ud83d\\uDE00'}"},
         {"sampling", true, API_CHAT, "{" HI "}",
          "{" HI ",'temperature':1,'stream':true,'tools':[]}"},
         {"one text part", true, API_CHAT, "{" HI "}", IMAGE("{'type':'text','text':'hi'}")},
