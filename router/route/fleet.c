@@ -120,7 +120,7 @@ static void start_serving(struct route *route, struct route_group *group, uint32
     /* A newcomer is owed its share from now on, not all that it has missed. */
     double mean = recount_conversations(route, group) / MAX(group->serving_count, 1);
     worker->new_conversations = MAX(worker->new_conversations, mean);
-    if (!index_weight(route->index, number)) {
+    if (!worker->used) {
         bool others_queue = false;
         for (uint32_t i = 0; i < group->serving_count; i++)
             others_queue |= route->workers[group->serving[i]].gate.queues;
@@ -188,6 +188,7 @@ void route_worker_set_up(struct route *route, uint32_t worker, bool up)
     if (route->workers[worker].up == up)
         return;
     route->workers[worker].up = up;
+    atomic_fetch_add_explicit(&route->losses[worker], !up, memory_order_relaxed);
     LIST_EACH (link, &route->groups)
         update_serving(route, CONTAINER_OF(link, struct route_group, link), worker);
 }
@@ -205,8 +206,15 @@ static void tell_index_capacity(struct route *route, uint32_t number)
 void route_worker_forget(struct route *route, uint32_t worker)
 {
     route->workers[worker].incarnation++;
+    route->workers[worker].used = false;
+    atomic_fetch_add_explicit(&route->losses[worker], 1, memory_order_relaxed);
     index_reset(route->index, worker);
     tell_index_capacity(route, worker);
+}
+
+uint32_t route_worker_losses(const struct route *route, uint32_t worker)
+{
+    return atomic_load_explicit(&route->losses[worker], memory_order_relaxed);
 }
 
 void route_worker_report(struct route *route, uint32_t worker, const struct route_report *report,

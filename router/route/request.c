@@ -25,9 +25,10 @@ static void predict(struct route *route, struct route_request *request, const st
 {
     request->prompt_tokens = llround(choice->prompt_tokens);
     request->best_tokens = request->cached_tokens = measure(route, request, choice->cached_blocks);
-    uint32_t best = choice_best_blocks(route, request, choice, &request->detour);
-    if (best > choice->cached_blocks)
-        request->best_tokens = MAX(measure(route, request, best), request->cached_tokens);
+    request->best_blocks = choice_best_blocks(route, request, choice, &request->detour);
+    if (request->best_blocks > choice->cached_blocks)
+        request->best_tokens =
+            MAX(measure(route, request, request->best_blocks), request->cached_tokens);
     if (request->best_tokens == request->cached_tokens)
         request->detour = ROUTE_DETOUR_NONE;
 }

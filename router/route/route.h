@@ -53,6 +53,10 @@ void route_worker_set_up(struct route *route, uint32_t worker, bool up);
 /* It has restarted, so its cache is cold. */
 void route_worker_forget(struct route *route, uint32_t worker);
 
+/* Changes whenever that number goes down, is removed or is forgotten. Alone among these calls, it
+ * needs no lock. */
+uint32_t route_worker_losses(const struct route *route, uint32_t worker);
+
 /* An engine's own figures; any may be ROUTE_UNKNOWN. */
 struct route_report {
     int64_t waiting, running;
@@ -127,6 +131,7 @@ struct route_request {
     /* The most that any worker of its group, up or down, was predicted to have cached. It is above
      * `cached_tokens` exactly when there is a detour. */
     int64_t best_tokens;
+    uint32_t best_blocks; /* the same in blocks of its key */
     enum route_detour detour;
 
     /* The scheduler's own. Submitting a finished request again avoids the workers it has tried. */

@@ -6,6 +6,8 @@
  *   request.c    what sending a request, and its reply, change */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "cluster/ring.h"
 #include "router/route/hot.h"
 #include "router/route/queue.h"
@@ -52,6 +54,7 @@ struct route {
      * scan. */
     int64_t opens_at_us[ROUTE_WORKERS_MAX];
     uint64_t entered_in_choice[ROUTE_WORKERS_MAX];
+    _Atomic uint32_t losses[ROUTE_WORKERS_MAX];
     struct worker workers[ROUTE_WORKERS_MAX];
 };
 

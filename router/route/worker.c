@@ -157,6 +157,7 @@ void worker_send(struct worker *worker, struct route_request *request, int64_t n
     if (!request->prefills)
         return;
 
+    worker->used = true;
     worker->active_tokens += request->prompt_tokens;
     worker->pinned_tokens += ticket->pinned_tokens;
     worker->tokens_since_report += ticket->pinned_tokens;

@@ -30,6 +30,7 @@ struct worker {
     int64_t answered_us;     /* its last first token */
 
     bool added;
+    bool used;            /* it has been sent a prompt since it was last cold */
     uint32_t incarnation; /* changes when its cache is lost */
     uint64_t identity;
     double tokens_per_weight;            /* of the model that it was last sent */
