@@ -1,6 +1,7 @@
 # make            build into build/
 # make run        start a router and two workers (MODEL= takes a hub name or a folder)
 # make test       every test that needs no GPU
+# make test-director   the DPDK director, in network namespaces of its own
 # make bench      compare routing rules on modelled workers
 # make soak       a million calls while workers, routers and Redis are killed
 # make lint       clang-format, clang-tidy, ruff and mypy
@@ -16,6 +17,7 @@ endif
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 
 include mk/build.mk
+include mk/director.mk
 include mk/test.mk
 
 .PHONY: run bench clean

@@ -37,8 +37,9 @@ LINK = $(CC) $(CFLAGS) $(FLAGS_$(VARIANT)) $(LDFLAGS) -o $@ $^ $(LIBS)
 
 find = $(sort $(shell find $(1) -name '$(2)' 2>/dev/null))
 objects = $(patsubst %,$(OUT)/obj/%.o,$(basename $(1)))
-# A folder's library leaves out its programs' entry points, and what mk/cuda.mk builds.
-library = $(call objects,$(filter-out %/main.c worker/cuda/% bench/kernels/%,$(call find,$(1),*.c)))
+# A folder's library leaves out its programs' entry points, and what needs CUDA or DPDK.
+NOT_IN_LIBRARIES := %/main.c worker/cuda/% bench/kernels/% router/director/dpdk/%
+library = $(call objects,$(filter-out $(NOT_IN_LIBRARIES),$(call find,$(1),*.c)))
 
 PROTOS := $(wildcard proto/*.proto)
 PROTO_HEADERS := $(PROTOS:%.proto=$(GENERATED)/%.pb-c.h)
