@@ -29,8 +29,9 @@ static void on_body(struct http_fetch *fetch, struct str data, bool last)
     }
 }
 
-void http_get_start(struct http_get *get, struct http_pool *pool, const char *target,
-                    struct str headers, int64_t silence_max_us, http_get_done *on_done)
+static void start(struct http_get *get, struct http_pool *pool, struct str method,
+                  const char *target, struct str headers, struct str body, int64_t silence_max_us,
+                  http_get_done *on_done)
 {
     static const struct http_fetch_events events = {on_head, on_body, on_end};
     buf_clear(&get->body);
@@ -38,13 +39,27 @@ void http_get_start(struct http_get *get, struct http_pool *pool, const char *ta
     buf_put(&get->headers, headers);
     get->on_done = on_done;
     get->fetch = (struct http_fetch){.events = &events,
-                                     .method = STR("GET"),
+                                     .method = method,
                                      .target = str_from(target),
                                      .headers = buf_str(&get->headers),
+                                     .body = body,
                                      .silence_max_us = silence_max_us};
     int status = http_fetch_start(&get->fetch, pool);
     if (status)
         on_end(&get->fetch, status);
+}
+
+void http_get_start(struct http_get *get, struct http_pool *pool, const char *target,
+                    struct str headers, int64_t silence_max_us, http_get_done *on_done)
+{
+    start(get, pool, STR("GET"), target, headers, STR(""), silence_max_us, on_done);
+}
+
+void http_post_start(struct http_get *get, struct http_pool *pool, const char *target,
+                     struct str headers, struct str body, int64_t silence_max_us,
+                     http_get_done *on_done)
+{
+    start(get, pool, STR("POST"), target, headers, body, silence_max_us, on_done);
 }
 
 void http_get_cancel(struct http_get *get)

@@ -1,4 +1,4 @@
-/* A GET whose whole body is wanted at once. */
+/* A GET or a POST whose whole reply is wanted at once. */
 #pragma once
 
 #include "proto/http_client.h"
@@ -22,6 +22,10 @@ struct http_get {
 /* Borrows `target`, and copies `headers`. Without memory, `on_done` is called before it returns. */
 void http_get_start(struct http_get *get, struct http_pool *pool, const char *target,
                     struct str headers, int64_t silence_max_us, http_get_done *on_done);
+/* The same as a POST. Borrows `body` until it is done or cancelled. */
+void http_post_start(struct http_get *get, struct http_pool *pool, const char *target,
+                     struct str headers, struct str body, int64_t silence_max_us,
+                     http_get_done *on_done);
 /* Also frees what a finished one holds. */
 void http_get_cancel(struct http_get *get);
 
