@@ -1,7 +1,7 @@
 #include "proto/body_log.h"
 
-#include <errno.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -107,9 +107,11 @@ static int read_time(struct logged_body *logged, struct error *error)
     return 0;
 }
 
-static int read_record(struct reader *reader, size_t line, struct error *error)
+static int read_record(struct reader *reader, struct str text, size_t line, struct error *error)
 {
     static const char *const wrappers[] = {"body", "params", "request", NULL};
+    buf_clear(&reader->text);
+    buf_put(&reader->text, text);
     const struct jvalue *record = jreader_borrow(reader->json, &reader->text, error);
     if (!record)
         return -1;
@@ -131,53 +133,40 @@ static int read_record(struct reader *reader, size_t line, struct error *error)
                : reader->visit(reader->context, &logged, error);
 }
 
-static int read_lines(struct reader *reader, FILE *file, struct error *error)
+static int read_lines(struct reader *reader, struct str text, struct error *error)
 {
-    char *data = NULL;
-    size_t capacity = 0, number = 0, spread_from = 0;
-    int result = 0;
-    for (ssize_t len; !result && (len = getline(&data, &capacity, file)) >= 0;) {
-        struct str line = str_trim(str_without_bom((struct str){data, (size_t)len}));
-        number++;
+    if (str_starts(text, "\xff\xfe") || str_starts(text, "\xfe\xff"))
+        return error_set(error, "it is UTF-16: save it as UTF-8");
+    for (size_t number = 1; text.len; number++) {
+        struct str rest = text, line = str_trim(str_without_bom(str_cut(&text, '\n')));
         if (!line.len || line.data[0] == '#')
             continue;
-        if (str_starts(line, "\xff\xfe") || str_starts(line, "\xfe\xff")) {
-            result = error_set(error, "it is UTF-16: save it as UTF-8");
-            break;
+        /* A first line that is not whole opens a single body. */
+        if (!reader->bodies && !jreader_parse(reader->json, line, error)) {
+            line = rest;
+            text.len = 0;
         }
-        if (!reader->bodies && !spread_from && line.data[0] == '{' &&
-            line.data[line.len - 1] != '}')
-            spread_from = number;
-        if (!spread_from)
-            buf_clear(&reader->text);
-        buf_put(&reader->text, line);
-        buf_put(&reader->text, STR("\n"));
-        if (!spread_from && read_record(reader, number, error))
-            result = error_wrap(error, "line %zu", number);
+        if (read_record(reader, line, number, error))
+            return error_wrap(error, "line %zu", number);
     }
-    free(data);
-    if (!result && !feof(file))
-        return error_set(error, "cannot read it: %s", strerror(errno));
-    if (!result && spread_from && read_record(reader, spread_from, error))
-        return error_wrap(error, "line %zu", spread_from);
-    return result;
+    return reader->bodies ? 0 : error_set(error, "it has no requests");
 }
 
-int body_log_read(FILE *file, body_log_visit *visit, void *context, struct error *error)
+int body_log_parse(struct str text, body_log_visit *visit, void *context, struct error *error)
 {
     struct reader reader = {.visit = visit, .context = context, .json = jreader_new()};
-    int result = reader.json ? read_lines(&reader, file, error) : error_set(error, "out of memory");
+    int result = reader.json ? read_lines(&reader, text, error) : error_set(error, "out of memory");
     jreader_free(reader.json);
     buf_free(&reader.text);
-    return result || reader.bodies ? result : error_set(error, "it has no requests");
+    return result;
 }
 
 int body_log_load(const char *path, body_log_visit *visit, void *context, struct error *error)
 {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return error_set(error, "cannot open %s: %s", path, strerror(errno));
-    int result = body_log_read(file, visit, context, error);
-    fclose(file);
-    return result ? error_wrap(error, "%s", path) : 0;
+    struct buf text = {0};
+    int result = buf_read_file(&text, path, error);
+    if (!result && body_log_parse(buf_str(&text), visit, context, error))
+        result = error_wrap(error, "%s", path);
+    buf_free(&text);
+    return result;
 }

@@ -8,8 +8,6 @@
  * RFC 3339 or Unix time. Blank lines, and lines that start with '#', are passed over. */
 #pragma once
 
-#include <stdio.h>
-
 #include "common/jread.h"
 #include "proto/api.h"
 
@@ -32,4 +30,4 @@ typedef int body_log_visit(void *context, const struct logged_body *logged, stru
 /* Each returns 0, or -1 with an error that names the bad line. A file without a body is an error.
  */
 int body_log_load(const char *path, body_log_visit *visit, void *context, struct error *error);
-int body_log_read(FILE *file, body_log_visit *visit, void *context, struct error *error);
+int body_log_parse(struct str text, body_log_visit *visit, void *context, struct error *error);

@@ -164,9 +164,8 @@ static int read_table(struct reader *reader, struct prices *prices)
 static int compare_models(const void *left, const void *right)
 {
     const struct str *a = left, *b = right;
-    if (a->len != b->len)
-        return a->len < b->len ? -1 : 1;
-    return a->len ? memcmp(a->data, b->data, a->len) : 0;
+    int order = a->len && b->len ? memcmp(a->data, b->data, MIN(a->len, b->len)) : 0;
+    return order ? order : (a->len > b->len) - (a->len < b->len);
 }
 
 static int sort_entries(struct prices *prices, struct error *error)
@@ -236,9 +235,12 @@ const struct price *prices_find(const struct prices *prices, struct str model)
     return NULL;
 }
 
-const struct price *prices_only(const struct prices *prices)
+const struct price *prices_at(const struct prices *prices, size_t index, struct str *model)
 {
-    return prices->count == 1 ? &prices->entries[0].price : NULL;
+    if (index >= prices->count)
+        return NULL;
+    *model = prices->entries[index].model;
+    return &prices->entries[index].price;
 }
 
 struct bill price_bill(const struct price *price, const struct token_counts *tokens)

@@ -3,8 +3,8 @@
  *   my-model: {input: 3, output: 15, read: 0.30, write-5m: 3.75, write-1h: 6}
  *   "*": {input: 1, output: 4, read: 0.25}      # any other model
  *
- * Unless given, write-5m is input and write-1h is write-5m. The currency is the operator's. A table
- * never changes once read, so any thread may use it. */
+ * Unless given, write-5m is input and write-1h is write-5m. A table never changes once
+ * read, so any thread may use it. */
 #pragma once
 
 #include "common/buf.h"
@@ -36,8 +36,8 @@ void prices_free(struct prices *prices);
 
 /* The model's own price, or else that of "*". NULL if there is neither, or `prices` is NULL. */
 const struct price *prices_find(const struct prices *prices, struct str model);
-/* NULL unless the table has just one entry. */
-const struct price *prices_only(const struct prices *prices);
+/* The entry at `index`, in the order of names, or NULL past the last. */
+const struct price *prices_at(const struct prices *prices, size_t index, struct str *model);
 
 struct bill price_bill(const struct price *price, const struct token_counts *tokens);
 
