@@ -219,6 +219,12 @@ bool http_fetch_sending(const struct http_fetch *fetch)
     return fetch->link && (fetch->link->wire.writing || wire_unsent_bytes(&fetch->link->wire));
 }
 
+bool http_failure_is_shortage(int status)
+{
+    return status == UV_ENOMEM || status == UV_EMFILE || status == UV_ENFILE ||
+           status == UV_EADDRNOTAVAIL;
+}
+
 void http_fetch_cancel(struct http_fetch *fetch)
 {
     if (fetch->link) {

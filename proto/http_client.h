@@ -57,5 +57,7 @@ int http_fetch_start(struct http_fetch *fetch, struct http_pool *pool);
 void http_fetch_pause(struct http_fetch *fetch, bool paused);
 /* Whether the request's body is still borrowed. */
 bool http_fetch_sending(const struct http_fetch *fetch);
+/* Whether a failure came of this machine's own shortage of memory, descriptors or ports. */
+bool http_failure_is_shortage(int status);
 /* Closes the connection, which tells an engine to stop. Does nothing to a fetch that is over. */
 void http_fetch_cancel(struct http_fetch *fetch);

@@ -9,6 +9,7 @@ enum {
     TRUSTED_LENGTH_BYTES = 1024 * 1024, /* room for more is made as the body comes */
     PROGRESS_BYTES = 64 * 1024,         /* less of a body than this in a stall timeout is a stall */
 };
+#define IDLE_US (600 * SECOND_US)
 #define LINGER_US (5 * SECOND_US)
 #define RETRY_SOON STR("retry-after: 1\r\n")
 
@@ -177,8 +178,7 @@ static void await_call(struct http_connection *connection)
     if (connection->keep_alive) {
         connection->state = CONNECTION_IDLE;
         /* Pipelined input is read from the timer, not from inside the owner's call to end. */
-        int64_t idle_us = connection->server->draining ? CONNECTION_GRACE_US
-                                                       : connection->server->config.idle_timeout_us;
+        int64_t idle_us = connection->server->draining ? CONNECTION_GRACE_US : IDLE_US;
         wire_set_deadline(wire, connection->pipelined.len ? 0 : idle_us);
     } else {
         connection->state = CONNECTION_LINGERING;

@@ -78,7 +78,6 @@ struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *
     }
     server->config = *config;
     default_to(&server->config.head_timeout_us, 10);
-    default_to(&server->config.idle_timeout_us, 600);
     default_to(&server->config.stall_timeout_us, 60);
     list_init(&server->connections);
     if (listen_on(server, loop, address, joining, error)) {

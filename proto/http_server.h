@@ -40,7 +40,6 @@ struct http_server_config {
     struct http_budget *budget; /* optional */
     /* 0 takes the default. */
     int64_t head_timeout_us;  /* for a whole head, from its first byte: 10 s */
-    int64_t idle_timeout_us;  /* between calls: 10 min */
     int64_t stall_timeout_us; /* without progress in reading a body or writing a reply: 60 s */
 };
 

@@ -76,6 +76,13 @@ int url_parse(struct url *url, const char *text, const char *scheme, const char 
     return result;
 }
 
+void url_drop_v1(struct url *url)
+{
+    char *last = strrchr(url->path, '/');
+    if (last && !strcmp(last, "/v1"))
+        *last = '\0';
+}
+
 void url_free(struct url *url)
 {
     char *parts[] = {url->scheme, url->user, url->password, url->host,

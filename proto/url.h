@@ -17,4 +17,6 @@ struct url {
  * never quotes the URL, which may hold a password. */
 int url_parse(struct url *url, const char *text, const char *scheme, const char *default_port,
               struct error *error);
+/* An SDK's base URL ends in /v1, which every API's path has too. */
+void url_drop_v1(struct url *url);
 void url_free(struct url *url);

@@ -5,7 +5,10 @@
 
 #include "bench/quantile.h"
 #include "common/clock.h"
+#include "proto/address.h"
+#include "proto/prometheus.h"
 #include "router/cli/children.h"
+#include "router/cli/client.h"
 
 #define START_US (60 * SECOND_US)
 #define RETRY_US (20 * MILLISECOND_US)
@@ -35,15 +38,44 @@ static int warm_up(struct rig *rig, uint16_t port)
            driver_saturate(&rig->driver, rig->round_us / WARM_UP_SHARE, &count);
 }
 
+static int time_requests(struct rig *rig, struct proxy *proxy, double *cpu_us, size_t *count)
+{
+    double before_us = proxy_read_usage(proxy).cpu_us;
+    if (driver_saturate(&rig->driver, rig->round_us, count))
+        return -1;
+    *cpu_us = (proxy_read_usage(proxy).cpu_us - before_us) / (double)*count;
+    return 0;
+}
+
 int measure_request(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
 {
     size_t count;
-    if (warm_up(rig, proxy->port))
+    return warm_up(rig, proxy->port) || time_requests(rig, proxy, &figures[0], &count);
+}
+
+static int read_lock_us(struct rig *rig, const struct proxy *proxy, double *held_us)
+{
+    char address[ADDRESS_TEXT_BYTES];
+    struct prometheus_line line;
+    snprintf(address, sizeof address, "http://127.0.0.1:%u/metrics", proxy->spare_port);
+    struct client_call call = {.url = address, .timeout_us = START_US};
+    bool found = false, failed = client_call(&call, &rig->driver.error);
+    for (struct str text = buf_str(&call.reply);
+         !failed && !found && prometheus_next(&text, &line);)
+        if ((found = str_is(line.name, "warmpath_lock_held_seconds_total")))
+            *held_us = line.value * SECOND_US;
+    buf_free(&call.reply);
+    return found ? 0 : failed ? -1 : error_set(&rig->driver.error, "it does not time its lock");
+}
+
+int measure_lock(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
+{
+    size_t count;
+    double before_us = 0, after_us = 0;
+    if (warm_up(rig, proxy->port) || read_lock_us(rig, proxy, &before_us) ||
+        time_requests(rig, proxy, &figures[0], &count) || read_lock_us(rig, proxy, &after_us))
         return -1;
-    double before_us = proxy_read_usage(proxy).cpu_us;
-    if (driver_saturate(&rig->driver, rig->round_us, &count))
-        return -1;
-    figures[0] = (proxy_read_usage(proxy).cpu_us - before_us) / (double)count;
+    figures[1] = (after_us - before_us) / (double)count;
     return 0;
 }
 

@@ -19,6 +19,8 @@ typedef int measure_fn(struct rig *rig, struct proxy *proxy, double figures[MEAS
 
 /* CPU µs for a request. */
 measure_fn measure_request;
+/* Of Warmpath's router only: the same, and the µs of it under the scheduler's lock. */
+measure_fn measure_lock;
 /* CPU µs for a token event. */
 measure_fn measure_token;
 /* The µs that it adds at P50 and P99; the P99 without it, which shows how noisy the machine is;

@@ -20,8 +20,8 @@ enum {
     CELL_WIDTH = 12
 };
 
-enum kind { KIND_REQUEST, KIND_TOKEN, KIND_LATENCY, KIND_MEMORY, KIND_COUNT };
-static const char *const kind_names[] = {"request", "token", "latency", "memory", NULL};
+enum kind { KIND_REQUEST, KIND_LOCK, KIND_TOKEN, KIND_LATENCY, KIND_MEMORY, KIND_COUNT };
+static const char *const kind_names[] = {"request", "lock", "token", "latency", "memory", NULL};
 
 enum size { SIZE_1K, SIZE_32K, SIZE_512K, SIZE_5M, SIZE_MANY, SIZE_COUNT };
 static const char *const size_names[] = {"1KB", "32KB", "512KB", "5MB", "10000-messages", NULL};
@@ -37,6 +37,10 @@ static const struct {
     int size; /* of the chat bodies that it uses; unless it is KIND_REQUEST, which uses all */
 } kinds[KIND_COUNT] = {
     {measure_request, "CPU for a request", {"cpu_us"}, 0},
+    {measure_lock,
+     "CPU for a request, and the time under the scheduler's lock",
+     {"cpu_us", "lock_us"},
+     SIZE_32K},
     {measure_token, "CPU for a relayed token event", {"cpu_us"}, SIZE_1K},
     {measure_latency,
      "Latency added at half of each one's highest rate",
@@ -57,6 +61,7 @@ struct overhead {
     bool kinds[KIND_COUNT], apis[CORPUS_APIS], sizes[SIZE_COUNT];
     struct proxy proxies[PROXIES_MAX];
     size_t proxy_count;
+    size_t column_count; /* the first few, which the current measurement applies to */
     struct rig rig;
     json_t *rows;
     struct error error;
@@ -107,8 +112,8 @@ static int plan(struct overhead *run)
 static void run_rounds(struct overhead *run, enum kind kind, size_t rounds, struct cell *cells)
 {
     for (size_t round = 0; round < rounds; round++) {
-        for (size_t turn = 0; turn < run->proxy_count && !children_interrupted(); turn++) {
-            size_t i = (round + turn) % run->proxy_count;
+        for (size_t turn = 0; turn < run->column_count && !children_interrupted(); turn++) {
+            size_t i = (round + turn) % run->column_count;
             double figures[MEASURE_FIGURES_MAX] = {0};
             if (!*cells[i].failure.message &&
                 kinds[kind].measure(&run->rig, &run->proxies[i], figures))
@@ -129,7 +134,7 @@ static json_t *report_figure(const struct overhead *run, struct cell *cells, siz
                              size_t rounds)
 {
     json_t *values = json_object();
-    for (size_t i = 0; i < run->proxy_count; i++) {
+    for (size_t i = 0; i < run->column_count; i++) {
         const struct proxy *proxy = &run->proxies[i];
         double *sorted = cells[i].rounds[figure];
         quantile_sort(sorted, rounds);
@@ -178,13 +183,14 @@ static int measure_row(struct overhead *run, enum kind kind, enum corpus_api api
 
 static int measure_kind(struct overhead *run, enum kind kind)
 {
+    run->column_count = kind == KIND_LOCK ? 1 : run->proxy_count;
     printf("\n%s", kinds[kind].heading);
     if (kind == KIND_MEMORY)
         printf(", with %zu open", run->rig.streams);
     if (kind == KIND_MEMORY && run->rig.streams < (size_t)run->settings.streams)
         printf(" (the limit on open files allows no more)");
     printf("\n%*s", LABEL_WIDTH, "");
-    for (size_t i = 0; i < run->proxy_count; i++)
+    for (size_t i = 0; i < run->column_count; i++)
         printf("%*s", cell_width(&run->proxies[i]), run->proxies[i].name);
     putchar('\n');
     if (kind != KIND_REQUEST)
@@ -261,7 +267,7 @@ int verb_overhead(int argc, char **argv)
         {"nginx", OPTION_BOOL, &settings->nginx, NULL, "true",
          .help = "Measure nginx too, if it is installed."},
         {"measure", OPTION_LIST, &settings->kinds, "WHAT",
-         .help = "Only these (repeats): request, token, latency, memory."},
+         .help = "Only these (repeats): request, lock, token, latency, memory."},
         {"api", OPTION_LIST, &settings->apis, "API",
          .help = "Only requests to these (repeats): chat, completions, messages, responses."},
         {"size", OPTION_LIST, &settings->sizes, "SIZE",

@@ -99,14 +99,13 @@ static _Noreturn void become(const struct proxy *proxy, const char *script, cons
 int proxy_start(struct proxy *proxy, const struct stub *stub, struct error *error)
 {
     char self[PATH_MAX];
-    uint16_t spare_port;
     snprintf(proxy->folder, sizeof proxy->folder, "%s/warmpath-bench-XXXXXX",
              getenv("TMPDIR") ? getenv("TMPDIR") : P_tmpdir);
     if (!realpath("/proc/self/exe", self) || !mkdtemp(proxy->folder)) {
         *proxy->folder = '\0';
         return error_set(error, "cannot make a scratch folder: %s", strerror(errno));
     }
-    if (find_port(&proxy->port, error) || find_port(&spare_port, error) ||
+    if (find_port(&proxy->port, error) || find_port(&proxy->spare_port, error) ||
         (proxy->is_nginx && write_nginx_conf(proxy, stub, error)))
         return -1;
 
@@ -115,7 +114,7 @@ int proxy_start(struct proxy *proxy, const struct stub *stub, struct error *erro
     buf_printf(&script,
                "unset $(env | grep -o '^WARMPATH_[A-Z_]*')\n"
                "export PROGRAMS=\"$1\" PORT=%u SPARE_PORT=%u WORKERS='",
-               proxy->port, spare_port);
+               proxy->port, proxy->spare_port);
     for (size_t i = 0; i < STUB_WORKERS; i++)
         buf_printf(&script, "%shttp://127.0.0.1:%u", i ? " " : "", stub->ports[i]);
     buf_printf(&script, "'\nexec env %s", proxy->command);

@@ -16,7 +16,7 @@ struct proxy {
     bool is_nginx; /* it finds a configuration in ./nginx.conf */
 
     pid_t pid; /* leads a session of its own; 0 unless started */
-    uint16_t port;
+    uint16_t port, spare_port;
     char folder[PATH_MAX];
 };
 

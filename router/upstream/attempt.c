@@ -204,8 +204,7 @@ static void retry(struct relay *relay, int failure)
     struct lane *lane = relay->lane;
     bool reached = relay->fetch.reached, costly = reached && (!failure || failure == UV_ETIMEDOUT);
     bool busy = !failure && (status_of(relay) == 429 || status_of(relay) == 503);
-    bool our_shortage = failure == UV_EMFILE || failure == UV_ENFILE || failure == UV_ENOMEM ||
-                        failure == UV_EADDRNOTAVAIL;
+    bool our_shortage = http_failure_is_shortage(failure);
     log_debug("worker %s failed a request: %s", relay->worker->name,
               failure ? relay->fetch.problem : "it answered with an error");
     relay->failure = failure;

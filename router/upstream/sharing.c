@@ -7,6 +7,7 @@
 #include "common/clock.h"
 
 enum { TICK_MS = 10, OUTBOX_BYTES_MAX = 8 * 1024 * 1024 };
+enum { OWN_RESPONSES_MAX = 65536, RETOLD_PER_TICK = 256 };
 #define IDLE_UPDATE_US (LEASE_US / 4)
 
 /* What the lanes have sent since the last update. */
@@ -25,6 +26,11 @@ struct sharing {
     struct shared_load loads[ROUTE_WORKERS_MAX];
     struct route_load sums[ROUTE_WORKERS_MAX];
     struct outbox spare;
+    /* A ring of the responses that this router relayed. Prompts are only hints, but a response
+     * that no other router has heard of is lost to them, so these are told again after an outage.
+     */
+    struct holding own[OWN_RESPONSES_MAX];
+    uint64_t own_count, retell_from, retell_to;
 
     pthread_mutex_t lock;
     struct outbox outbox; /* under `lock` */
@@ -59,6 +65,14 @@ void sharing_stored(struct sharing *sharing, const struct response_owner *owner)
              (struct holding){owner->worker, .response = owner->id, .tenant = owner->tenant});
 }
 
+static void retell_responses(struct sharing *sharing)
+{
+    for (int i = 0; i < RETOLD_PER_TICK && sharing->retell_from < sharing->retell_to; i++) {
+        buf_append(&sharing->spare.holdings,
+                   &sharing->own[--sharing->retell_to % OWN_RESPONSES_MAX], sizeof *sharing->own);
+    }
+}
+
 /* Returns how many holdings are now in `spare`. */
 static size_t take_outbox(struct sharing *sharing)
 {
@@ -71,7 +85,13 @@ static size_t take_outbox(struct sharing *sharing)
     sharing->is_quiet = !taken->holdings.len;
     pthread_mutex_unlock(&sharing->lock);
 
+    size_t new_count = taken->holdings.len / sizeof(struct holding);
+    retell_responses(sharing);
+
     struct holding *holdings = (struct holding *)taken->holdings.data;
+    for (size_t i = 0; i < new_count; i++)
+        if (holdings[i].response)
+            sharing->own[sharing->own_count++ % OWN_RESPONSES_MAX] = holdings[i];
     size_t count =
         taken->holdings.failed || taken->blocks.failed ? 0 : taken->holdings.len / sizeof *holdings;
     const struct key_block *blocks = (const struct key_block *)taken->blocks.data;
@@ -177,7 +197,10 @@ static void on_holding(struct records_reader *reader, const struct holding *hold
 
 static void on_up(struct affinity *affinity)
 {
-    FLEET_EACH (worker, CONTAINER_OF(affinity, struct sharing, affinity)->fleet)
+    struct sharing *sharing = CONTAINER_OF(affinity, struct sharing, affinity);
+    sharing->retell_to = sharing->own_count;
+    sharing->retell_from = sharing->own_count - MIN(sharing->own_count, OWN_RESPONSES_MAX);
+    FLEET_EACH (worker, sharing->fleet)
         affinity_load_tables(affinity, worker->identity);
 }
 

@@ -22,6 +22,7 @@ def medians(figures, proxy):
             "median"
         )
         for row in figures["rows"]
+        if proxy in row["proxies"]
     }
 
 
@@ -31,8 +32,12 @@ def test_the_router_is_measured_on_every_api(tmp_path, monkeypatch):
     figures, text = measure(tmp_path, *BRIEF, "--size", "1KB", "--size", "32KB")
     for proxy in figures["rows"][0]["proxies"]:
         found = medians(figures, proxy)
-        assert len(found) == 4 * 2 + 1 + 4 + 1 and None not in found.values()
+        assert (
+            len(found) == 4 * 2 + 2 * (proxy == "warmpath") + 1 + 4 + 1
+            and None not in found.values()
+        )
         assert all(value > 0 for key, value in found.items() if key[3] == "cpu_us")
+    assert medians(figures, "warmpath")["lock", "chat", "32KB", "lock_us"] > 0
     assert "warmpath" in text and "with 50 open" in text
     assert not list((tmp_path / "scratch").iterdir())
 

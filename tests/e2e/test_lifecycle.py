@@ -2,6 +2,9 @@
 
 import collections
 import itertools
+import queue
+import random
+import re
 import signal
 import subprocess
 import threading
@@ -151,6 +154,47 @@ def test_every_ending_on_every_route_leaves_nothing_behind(start, tmp_path, vari
     wait_until(lambda: router.metric("connections") == 0, "the clients to go")
     assert router.metric("buffered_bytes") == router.metric("upstream_backlog_seconds") == 0
     wait_until(lambda: router.descriptors() <= descriptors, "idle connections to close")
+
+
+def test_each_workers_gauge_is_exact_after_every_step(start, tmp_path):
+    rng, orders, open_calls = random.Random(1), {}, {}
+
+    def answer(call):
+        call.begin()
+        call.write(token("begun"))
+        ending = orders[call.headers["x-request-id"]].get(timeout=120)
+        if ending == "served":
+            call.write(DONE)
+            return call.end()
+        call.die() if ending == "broken" else call.hang()
+
+    config, workers = tmp_path / "router.yaml", [start(Standin(answer)) for _ in range(3)]
+    list_workers(config, *workers)
+    router = start(Router(config=config, policy="least-load"))
+    for step in range(200):
+        if step % 40 == 0:
+            list_workers(config, *rng.sample(workers, 3))
+            assert router.reload()
+        if len(open_calls) < rng.randrange(20):
+            orders[str(step)] = queue.Queue()
+            body = chat(f"q{step}", stream=True)
+            client = start(router.send(body, rng.choice(PATHS), f"x-request-id: {step}\r\n"))
+            tag = re.search(rb"x-warmpath-worker: (\w+)", read_until(client, b"begun"))[1]
+            open_calls[str(step)] = client, tag.decode()
+        elif open_calls:
+            name, ending = rng.choice(list(open_calls)), rng.choice(["served", "broken", "left"])
+            client, _ = open_calls.pop(name)
+            orders[name].put(ending)
+            if ending != "left":
+                read_until(client, b"\r\n0\r\n\r\n" if ending == "served" else None)
+            client.close()
+            wait_until(lambda: router.total("in_flight") <= len(open_calls), "the call's end")
+        gauges = {worker["id"]: worker["in_flight"] for worker in router.state()["workers"]}
+        assert +collections.Counter(gauges) == collections.Counter(
+            t for _, t in open_calls.values()
+        )
+    for name in open_calls:
+        orders[name].put("served")
 
 
 @pytest.mark.parametrize(

@@ -218,3 +218,19 @@ def test_the_admin_token_guards_all_but_health_and_metrics(start, tmp_path):
             return refusal.code
 
     assert [status(token) for token in ("", "open-sesamE", "open-sesame")] == [401, 401, 200]
+
+
+def test_a_response_made_while_redis_was_down_is_shared_afterwards(start, keys):
+    worker, redis = engine(start, answer=answer_with_an_id), start(Redis())
+    a, b = (start(Router(worker, api_keys=keys, redis=redis.url)) for _ in range(2))
+    redis.kill()
+    wait_until(lambda: a.state()["redis"] == "down", "Redis to be missed")
+    ids = [a.post({"input": "hi"}, "/v1/responses", ACME).json["id"] for _ in range(300)]
+
+    def is_known(response):
+        return b.post({"previous_response_id": response}, "/v1/responses", ACME).status == 200
+
+    assert not is_known(ids[0])
+    start(Redis(port=redis.port))
+    wait_until(lambda: is_known(ids[0]), "the oldest to be told")
+    assert all(map(is_known, ids))

@@ -1,6 +1,8 @@
 """Workers that fail, hang, restart or are merely busy."""
 
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -188,3 +190,38 @@ def test_a_huge_prompt_and_hung_metrics_do_not_stall_streams_or_liveness(start):
     gate.set()
     for stream in streams:
         read_until(stream, b"after")
+
+
+def test_a_huge_prompt_adds_little_to_a_token_gap_or_a_liveness_check(start):
+    def answer(call):
+        if len(call.body) > 1000:
+            return call.reply({})
+        call.begin()
+        relayed.append(call)
+        call.write(token("begun"))
+        call.hang(120)
+
+    relayed, worker = [], start(Standin(answer))
+    router = start(Router(worker, variant="release", threads=1))
+    worker.pages["/metrics"] = lambda call: call.hang()
+    streams = [start(router.send(chat(f"q{i}", stream=True))) for i in range(50)]
+    for stream in streams:
+        read_until(stream, b"begun")
+    probe = next(call for call in relayed if b'"q0"' in call.body)
+    huge = encode(chat("a line of text\n" * 1_400_000))
+
+    def is_prompt():
+        gaps, checks = [], []
+        with ThreadPoolExecutor(1) as pool:
+            upload = pool.submit(router.post, huge)
+            while not upload.done():
+                began = time.monotonic()
+                probe.write(token("next"))
+                read_until(streams[0], b"next")
+                gaps.append(time.monotonic() - began)
+                router.page("/healthz")
+                checks.append(time.monotonic() - began - gaps[-1])
+        return upload.result().status == 200 and max(gaps) < 0.05 and max(checks) < 0.1
+
+    # A stall of the router's own would be in every try; one of a busy machine's is not.
+    assert any(is_prompt() for _ in range(30))
