@@ -10,6 +10,7 @@ static const struct {
     int (*run)(int argc, char **argv);
 } verbs[] = {
     {"up", "start a router and workers on this machine", verb_up},
+    {"cost", "say when caching pays, and what a trace or log would be billed", verb_cost},
 };
 
 int main(int argc, char **argv)

@@ -2,3 +2,4 @@
 #pragma once
 
 int verb_up(int argc, char **argv);
+int verb_cost(int argc, char **argv);
