@@ -59,6 +59,11 @@ bool api_prefills(enum api api)
     return apis[api].prefills;
 }
 
+bool api_is_anthropic(enum api api)
+{
+    return apis[api].anthropic;
+}
+
 static const char *error_type(enum api api, int status)
 {
     bool anthropic = apis[api].anthropic;

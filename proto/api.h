@@ -17,6 +17,13 @@ enum api {
     API_COUNT,
 };
 
+/* What the first line of Claude Code's system prompt starts with. The rest of it varies. */
+#define API_BILLING_LINE "x-anthropic-billing-header:"
+
+/* By this header a router tells our worker whose quota of retained cache a call counts against. Any
+ * text names a tenant. */
+#define API_TENANT_HEADER "x-warmpath-tenant"
+
 enum api api_from_path(struct str path);
 
 /* The id in a path of API_STORED_RESPONSE; empty for any other path. */
@@ -27,6 +34,8 @@ const char *api_name(enum api api);
 
 /* Whether a call computes its prompt, as opposed to counting it. */
 bool api_prefills(enum api api);
+
+bool api_is_anthropic(enum api api);
 
 /* Appends an error body: Anthropic's form for its paths, else OpenAI's. `code` may be NULL. */
 void api_error_body(struct buf *out, enum api api, int status, const char *code,

@@ -1,4 +1,4 @@
-/* warmpath-worker: serves one model over OpenAI's API. */
+/* warmpath-worker: serves one model over OpenAI's and Anthropic's APIs. */
 #include <signal.h>
 #include <unistd.h>
 
@@ -14,7 +14,9 @@ static const char *const devices[] = {"auto", "cuda", "cpu", "timing", NULL};
 static struct {
     struct load_settings load;
     const char *name, *listen;
-    int device, eviction, log_level;
+    int device, eviction, log_level, log_format;
+    double retention_share;
+    struct option_list public_files;
     int64_t waiting_max, drain_timeout_us;
 } settings = {
     .load.host_cache_mib = LOAD_HOST_CACHE_DEFAULT,
@@ -42,6 +44,10 @@ static const struct option_spec specs[] = {
     {"eviction", OPTION_CHOICE, &settings.eviction, "POLICY", "reuse",
      "what leaves the cache first: the least likely to be reused, or the least recently used",
      .choices = engine_eviction_names},
+    {"retention-share", OPTION_REAL, &settings.retention_share, "SHARE", "0.25",
+     "share of the cache in which one tenant's marked prefixes outlive others", .min = 0, .max = 1},
+    {"public-prefix", OPTION_LIST, &settings.public_files, "FILE",
+     .help = "a request body whose prompt all tenants may share as a prefix; repeats"},
     {"context-tokens", OPTION_INT, &settings.load.context_tokens, "N", NULL,
      "the most tokens in a prompt and its answer (default: the model's)", .min = 2,
      .max = INT32_MAX},
@@ -58,6 +64,8 @@ static const struct option_spec specs[] = {
      "how many times as fast as an H100 the timing device runs", .min = 0, .max = 1000000},
     {"log-level", OPTION_CHOICE, &settings.log_level, "LEVEL", "info", "what to log",
      .choices = log_level_names},
+    {"log-format", OPTION_CHOICE, &settings.log_format, "FORMAT", "text", "how to log",
+     .choices = log_format_names},
 };
 
 /* Until the server takes the signals over there is nothing to finish, and a download may be long.
@@ -83,6 +91,8 @@ static int run(struct error *error)
     struct server_config config = {
         .served.name = name,
         .eviction = settings.eviction,
+        .retention_share = settings.retention_share,
+        .public_files = settings.public_files,
         .waiting_max = settings.waiting_max,
         .drain_timeout_us = settings.drain_timeout_us,
     };
@@ -107,7 +117,8 @@ int main(int argc, char **argv)
 {
     struct options options = {
         .usage = "warmpath-worker --model DIR-OR-NAME [options]",
-        .summary = "Serves one model over OpenAI's API, with a prefix cache that routers can see.",
+        .summary = "Serves one model over OpenAI's and Anthropic's APIs, with a prefix cache that "
+                   "routers can see.",
         .examples = "  warmpath-worker --model HuggingFaceTB/SmolLM2-135M-Instruct\n"
                     "  warmpath-worker --model ./qwen3-8b --device cuda --listen :8000\n"
                     "  warmpath-worker --device timing --host-cache-mib 256000\n",
@@ -116,6 +127,7 @@ int main(int argc, char **argv)
     };
     options_parse_or_exit(&options, argc, argv);
     log_set_level(settings.log_level);
+    log_set_format(settings.log_format);
     signal(SIGTERM, exit_at_once);
     signal(SIGINT, exit_at_once);
 

@@ -7,7 +7,9 @@
  * ancestors are never in a slower tier than it is, and whatever is found can be delivered.
  *
  * With a host tier, a reserve of device slots is kept free. Pages are thus written back several
- * steps before their slots are needed, and steps do not wait for that. */
+ * steps before their slots are needed, and steps do not wait for that.
+ *
+ * A retained page moves to the host tier like any other, but is dropped only after all the rest. */
 #pragma once
 
 #include "worker/engine/marks.h"
@@ -24,6 +26,7 @@ struct cache {
     uint32_t pinned;
     /* A loaded page may keep its host slot, which saves writing it again but takes capacity. */
     uint32_t in_both_tiers, in_both_tiers_max;
+    struct retention retention;
 };
 
 /* Borrows `reuse`, which is NULL for LRU. Returns 0, or -1 when out of memory; call cache_destroy()
@@ -31,6 +34,9 @@ struct cache {
 int cache_init(struct cache *cache, struct backend *backend, const struct reuse *reuse,
                const struct engine_config *config);
 void cache_destroy(struct cache *cache);
+
+/* Sets the time, by which copies are done and retention expires. */
+void cache_poll(struct cache *cache, int64_t now_us);
 
 /* How many more device slots could be pinned, if all else were evicted. */
 static inline uint32_t cache_available(const struct cache *cache)
@@ -48,6 +54,11 @@ uint32_t cache_pin(struct cache *cache, struct page *const *path, uint32_t count
 /* Unpin a path from its end. */
 void cache_unpin(struct cache *cache, struct page *page, uint8_t group);
 
+/* Retains what `wanted` asks for of a path, and renews what is retained of the rest. The path
+ * starts below a root, with `public_count` public pages. */
+void cache_retain(struct cache *cache, struct page *const *path, uint32_t count,
+                  uint32_t public_count, const struct engine_retention *wanted);
+
 /* Takes up to `count` slots for a step to write, and returns how many. That is fewer when the rest
  * is pinned or still being written back; in the second case it leaves `spared` ready for others. */
 uint32_t cache_take_slots(struct cache *cache, uint32_t *slots, uint32_t count, uint32_t spared);
@@ -56,4 +67,4 @@ void cache_put_slot(struct cache *cache, uint32_t slot);
 /* Turns a slot that is full of KV into a pinned child of `parent`. If an equal page is on the
  * device already, that one is returned and the slot is freed. */
 struct page *cache_publish(struct cache *cache, struct page *parent, const int32_t *tokens,
-                           uint32_t slot);
+                           const uint8_t *scope, uint32_t slot);

@@ -91,6 +91,11 @@ uint32_t engine_tokens_max(const struct engine *engine)
     return MIN(limits->context_tokens, (uint64_t)limits->pool_pages * PAGE_TOKENS);
 }
 
+uint32_t engine_retained_tokens_max(const struct engine *engine)
+{
+    return engine->cache.retention.account_pages_max * PAGE_TOKENS;
+}
+
 bool engine_busy(const struct engine *engine)
 {
     return engine->waiting_count || engine->admitted_count;
@@ -181,7 +186,7 @@ void engine_cancel(struct engine *engine, struct engine_request *request, int64_
 {
     if (!request->sequence)
         return;
-    slots_poll(&engine->cache.slots, now_us);
+    cache_poll(&engine->cache, now_us);
     finish(engine, request->sequence);
 }
 
@@ -367,7 +372,7 @@ int engine_step(struct engine *engine, int64_t now_us, struct engine_step *step,
 {
     struct backend *backend = engine->backend;
     *step = (struct engine_step){.end_us = now_us + COPY_POLL_US, .outputs = engine->outputs};
-    slots_poll(&engine->cache.slots, now_us);
+    cache_poll(&engine->cache, now_us);
     engine->span_count = 0;
     engine->tokens_left = backend->limits.step_tokens_max;
     admit_waiting(engine);
@@ -403,6 +408,7 @@ void engine_stats(const struct engine *engine, struct engine_stats *stats)
     stats->host_capacity_tokens = (uint64_t)limits->host_pages * PAGE_TOKENS;
     stats->device_used_tokens = (uint64_t)(limits->pool_pages - slots->device_free) * PAGE_TOKENS;
     stats->host_used_tokens = (uint64_t)(limits->host_pages - slots->host_free) * PAGE_TOKENS;
+    stats->retained_tokens = (uint64_t)engine->cache.retention.pages * PAGE_TOKENS;
 }
 
 void engine_marks_each(const struct engine *engine, engine_mark_fn *visit, void *context)

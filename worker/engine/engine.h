@@ -46,11 +46,30 @@ enum engine_tier { ENGINE_TIER_GONE, ENGINE_TIER_HOST, ENGINE_TIER_DEVICE };
 /* Must not call the engine. */
 typedef void engine_mark_fn(void *context, uint64_t key, enum engine_tier tier);
 
+/* ---- Retention: prefixes that a client has asked to keep ---- */
+
+/* How long after its last use a retained page still outlives the others. Shortest first. */
+enum engine_lifetime {
+    ENGINE_LIFETIME_5M,
+    ENGINE_LIFETIME_30M,
+    ENGINE_LIFETIME_1H,
+    ENGINE_LIFETIME_12H,
+    ENGINE_LIFETIME_24H,
+    ENGINE_LIFETIMES,
+};
+
+/* A zeroed one asks for nothing. */
+struct engine_retention {
+    uint64_t tenant;                   /* whose quota it counts against */
+    uint32_t tokens[ENGINE_LIFETIMES]; /* the prefix to keep for each lifetime; whole pages count */
+};
+
 /* ---- The engine ---- */
 
 struct engine_config {
     enum engine_eviction eviction;
     size_t waiting_max;
+    double retention_share;    /* of the two tiers together, that one tenant may retain */
     const int32_t *eos_tokens; /* copied */
     size_t eos_count;
     /* Called inside engine_step() and engine_cancel() whenever a mark's tier changes. If NULL,
@@ -71,6 +90,8 @@ void engine_free(struct engine *engine);
 /* The most that a prompt and its output may have together: the context, or the pool if that is
  * smaller. A prompt must be shorter. It never changes, so any thread may ask. */
 uint32_t engine_tokens_max(const struct engine *engine);
+/* One tenant's quota. Any thread may ask this too. */
+uint32_t engine_retained_tokens_max(const struct engine *engine);
 
 /* ---- Requests ---- */
 
@@ -87,8 +108,11 @@ struct engine_request {
     uint32_t prompt_tokens;
 
     uint8_t scope[ENGINE_SCOPE_BYTES]; /* a digest of the cache salt; no page serves two scopes */
-    uint32_t output_tokens_max;        /* at least 1; cut to fit engine_tokens_max() */
-    struct sampling sampling; /* `draw` is ignored: it follows from the seed and the position */
+    /* The full pages within this many tokens have the public scope instead, which all share. */
+    uint32_t public_tokens;
+    struct engine_retention retention;
+    uint32_t output_tokens_max; /* at least 1; cut to fit engine_tokens_max() */
+    struct sampling sampling;   /* `draw` is ignored: it follows from the seed and the position */
     uint64_t seed;
     bool ignore_eos;
 
@@ -144,6 +168,7 @@ struct engine_stats {
     double kv_usage; /* the share of the pool that requests pin, 0 to 1 */
     uint64_t device_capacity_tokens, host_capacity_tokens;
     uint64_t device_used_tokens, host_used_tokens; /* pinned or cached */
+    uint64_t retained_tokens;                      /* as of the last step */
 
     /* Totals. A prompt and its hits are counted at its first output. */
     uint64_t query_tokens, hit_tokens, host_hit_tokens; /* hit_tokens covers both tiers */

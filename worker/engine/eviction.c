@@ -3,6 +3,7 @@
 void eviction_init(struct eviction *eviction, const struct reuse *reuse)
 {
     *eviction = (struct eviction){.reuse = reuse};
+    list_init(&eviction->spared);
     for (size_t group = 0; group < REUSE_GROUPS; group++)
         list_init(&eviction->queues[group]);
 }
@@ -40,5 +41,14 @@ struct eviction_entry *eviction_pop(struct eviction *eviction, int64_t now_us)
     list_remove(&entry->link);
     eviction->last_group = entry->group;
     eviction->last_used_us = entry->used_us;
+    return entry;
+}
+
+struct eviction_entry *eviction_pop_spared(struct eviction *eviction)
+{
+    if (list_empty(&eviction->spared))
+        return NULL;
+    struct eviction_entry *entry = CONTAINER_OF(eviction->spared.next, struct eviction_entry, link);
+    eviction_remove(entry);
     return entry;
 }

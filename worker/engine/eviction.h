@@ -1,7 +1,9 @@
 /* The order in which one tier's unpinned pages leave.
  *
  * Each group of pages (see reuse.h) has a queue, least recently used first. The next to leave is
- * the front page that is worth least. With a single group that is LRU. */
+ * the front page that is worth least. With a single group that is LRU. A retained page
+ * whose turn has come is spared: it waits aside until its retention ends, or nothing else is left.
+ */
 #pragma once
 
 #include "common/list.h"
@@ -11,11 +13,12 @@ struct eviction_entry {
     struct list link;
     int64_t used_us;
     uint8_t group;
+    bool spared;
 };
 
 struct eviction {
     const struct reuse *reuse; /* NULL for LRU, where every group is 0 */
-    struct list queues[REUSE_GROUPS];
+    struct list queues[REUSE_GROUPS], spared;
     /* The last to leave. Pages released with it are worth the same, and follow without a search. */
     int64_t last_used_us;
     uint8_t last_group;
@@ -25,6 +28,23 @@ void eviction_init(struct eviction *eviction, const struct reuse *reuse);
 
 /* Removes and returns the next to leave, or NULL if there is none. */
 struct eviction_entry *eviction_pop(struct eviction *eviction, int64_t now_us);
+
+/* The same, of those that were spared. */
+struct eviction_entry *eviction_pop_spared(struct eviction *eviction);
+
+/* Sets aside one that was popped. */
+static inline void eviction_spare(struct eviction *eviction, struct eviction_entry *entry)
+{
+    entry->spared = true;
+    list_append(&eviction->spared, &entry->link);
+}
+
+/* Takes it out of whichever queue it is in, if any. */
+static inline void eviction_remove(struct eviction_entry *entry)
+{
+    entry->spared = false;
+    list_remove(&entry->link);
+}
 
 static inline void eviction_push(struct eviction *eviction, struct eviction_entry *entry)
 {

@@ -48,6 +48,23 @@ static const int32_t *page_tokens(const struct sequence *seq, uint32_t index)
     return seq->tokens + (size_t)index * PAGE_TOKENS;
 }
 
+static uint32_t public_pages(const struct sequence *seq)
+{
+    return seq->request->public_tokens / PAGE_TOKENS;
+}
+
+static const uint8_t *page_scope(const struct sequence *seq, uint32_t index)
+{
+    /* No salt's digest, nor the zeros of a request without one. */
+    static const uint8_t public_scope[ENGINE_SCOPE_BYTES] = "public";
+    return index < public_pages(seq) ? public_scope : seq->request->scope;
+}
+
+static void retain(struct sequence *seq, struct cache *cache)
+{
+    cache_retain(cache, seq->path + 1, seq->published, public_pages(seq), &seq->request->retention);
+}
+
 /* The last token is always computed, for the sake of its logits. */
 static uint32_t reusable_pages(const struct sequence *seq)
 {
@@ -83,7 +100,8 @@ static struct match find_next_pages(struct sequence *seq, const struct cache *ca
 {
     struct match match = {0};
     for (uint32_t i = seq->published; i < reusable_pages(seq); i++) {
-        struct page *page = tree_find(&cache->tree, seq->path[i], page_tokens(seq, i));
+        struct page *page =
+            tree_find(&cache->tree, seq->path[i], page_tokens(seq, i), page_scope(seq, i));
         if (!page || (!page->pins && match.unpinned == cache_available(cache)))
             break;
         seq->path[i + 1] = page;
@@ -105,13 +123,14 @@ static void pin_next_pages(struct sequence *seq, struct cache *cache, uint32_t c
 
 bool sequence_admit(struct sequence *seq, struct cache *cache, uint32_t room)
 {
-    seq->path[0] = cache_pin_root(cache, seq->request->scope);
+    seq->path[0] = cache_pin_root(cache, page_scope(seq, 0));
     struct match match = find_next_pages(seq, cache);
     if (sequence_slots_lacking(seq) - match.pages + match.unpinned > room) {
         cache_unpin_root(cache, seq->path[0]);
         return false;
     }
     pin_next_pages(seq, cache, match.pages);
+    retain(seq, cache); /* now too, or a hit could expire while its answer is written */
     seq->admitted = true;
     return true;
 }
@@ -132,6 +151,7 @@ bool sequence_follows(const struct sequence *seq, const struct sequence *leader)
     uint32_t next = seq->published;
     return at_page_start(seq) && next < reusable_pages(seq) && leader->published == next &&
            leader->path[next] == seq->path[next] && leader->length / PAGE_TOKENS > next &&
+           memcmp(page_scope(leader, next), page_scope(seq, next), ENGINE_SCOPE_BYTES) == 0 &&
            memcmp(page_tokens(leader, next), page_tokens(seq, next),
                   PAGE_TOKENS * sizeof(*seq->tokens)) == 0;
 }
@@ -147,7 +167,8 @@ uint32_t sequence_grow(struct sequence *seq, struct cache *cache, uint32_t count
 void sequence_publish(struct sequence *seq, struct cache *cache)
 {
     for (uint32_t i = seq->published; i < seq->computed / PAGE_TOKENS; i++) {
-        seq->path[i + 1] = cache_publish(cache, seq->path[i], page_tokens(seq, i), seq->slots[i]);
+        seq->path[i + 1] = cache_publish(cache, seq->path[i], page_tokens(seq, i),
+                                         page_scope(seq, i), seq->slots[i]);
         accept_page(seq, cache);
     }
     tie_marks(seq, cache);
@@ -158,6 +179,7 @@ void sequence_release(struct sequence *seq, struct cache *cache)
     const struct engine_mark *last = seq->marks_tied ? &seq->marks[seq->marks_tied - 1] : NULL;
     if (last && last->covers_output)
         marks_tie(cache->marks, last->key, &seq->path[seq->published]->marks);
+    retain(seq, cache);
     while (seq->held > seq->published)
         cache_put_slot(cache, seq->slots[--seq->held]);
     for (uint32_t i = seq->published; i > 0; i--)

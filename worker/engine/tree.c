@@ -31,30 +31,38 @@ void tree_destroy(struct tree *tree)
 }
 
 static uint64_t chain_hash(const struct tree *tree, const struct page *parent,
-                           const int32_t *tokens)
+                           const int32_t *tokens, const uint8_t *scope)
 {
-    return XXH3_64bits_withSeed(tokens, TOKENS_BYTES, parent ? parent->hash : 0) & tree->hash_mask;
+    /* Or the tenants that follow a public prefix with the same words would share a bucket. */
+    uint64_t seed;
+    memcpy(&seed, scope, sizeof(seed));
+    seed += parent ? parent->hash : 0;
+    return XXH3_64bits_withSeed(tokens, TOKENS_BYTES, seed) & tree->hash_mask;
 }
 
-static bool holds(const struct page *page, const int32_t *tokens)
+/* The scope comes first, so that no time depends on another scope's tokens. */
+static bool holds(const struct page *page, const int32_t *tokens, const uint8_t *scope)
 {
-    return memcmp(page->tokens, tokens, TOKENS_BYTES) == 0;
+    return memcmp(page->scope, scope, ENGINE_SCOPE_BYTES) == 0 &&
+           memcmp(page->tokens, tokens, TOKENS_BYTES) == 0;
 }
 
-struct page *tree_find(const struct tree *tree, const struct page *parent, const int32_t *tokens)
+struct page *tree_find(const struct tree *tree, const struct page *parent, const int32_t *tokens,
+                       const uint8_t *scope)
 {
-    if (parent && parent->heir && holds(parent->heir, tokens))
+    if (parent && parent->heir && holds(parent->heir, tokens, scope))
         return parent->heir;
     if (parent && parent->children == (parent->heir ? 1 : 0))
         return NULL;
-    uint64_t hash = chain_hash(tree, parent, tokens);
+    uint64_t hash = chain_hash(tree, parent, tokens, scope);
     struct page *page = tree->buckets[hash & tree->bucket_mask];
-    while (page && !(page->hash == hash && page->parent == parent && holds(page, tokens)))
+    while (page && !(page->hash == hash && page->parent == parent && holds(page, tokens, scope)))
         page = page->next;
     return page;
 }
 
-struct page *tree_add(struct tree *tree, struct page *parent, const int32_t *tokens)
+struct page *tree_add(struct tree *tree, struct page *parent, const int32_t *tokens,
+                      const uint8_t *scope)
 {
     struct page *page = tree->spare;
     if (page) {
@@ -64,7 +72,8 @@ struct page *tree_add(struct tree *tree, struct page *parent, const int32_t *tok
         page = &tree->pages[tree->touched++];
     }
     memcpy(page->tokens, tokens, TOKENS_BYTES);
-    page->hash = chain_hash(tree, parent, tokens);
+    memcpy(page->scope, scope, ENGINE_SCOPE_BYTES);
+    page->hash = chain_hash(tree, parent, tokens, scope);
     page->parent = parent;
     page->heir = NULL;
     page->children = 0;

@@ -2,17 +2,21 @@
  *
  *   root(scope) -- page -- page -- page
  *                      \-- page -- page
+ *   root(public) -- public page -- page(scope A) -- page(scope A)
+ *                              \-- page(scope B)
  *
  * A page's hash is chained from its root's, and only narrows the search: a hit needs the same
- * parent and the same tokens, as a root needs the same scope. Most pages have a single child, so a
+ * parent, tokens and scope. Most pages have a single child, so a
  * parent points to one, its heir, and only the others go through the hash table. */
 #pragma once
 
 #include "worker/engine/engine.h"
 #include "worker/engine/eviction.h"
+#include "worker/engine/retention.h"
 
 struct page {
-    int32_t tokens[PAGE_TOKENS]; /* a root holds its scope here */
+    int32_t tokens[PAGE_TOKENS]; /* a root holds its scope here too */
+    uint8_t scope[ENGINE_SCOPE_BYTES];
     uint64_t hash;
     struct page *parent; /* NULL for a root */
     struct page *heir;
@@ -23,6 +27,7 @@ struct page {
     uint32_t device_children, pins;
     uint32_t device_slot, host_slot; /* or SLOT_NONE */
     struct eviction_entry eviction;
+    struct retention_entry retained;
     struct list marks;
 };
 
@@ -39,8 +44,10 @@ int tree_init(struct tree *tree, size_t capacity, unsigned hash_bits_dropped);
 void tree_destroy(struct tree *tree);
 
 /* The child of `parent` with these PAGE_TOKENS tokens, or NULL. A NULL parent finds a root. */
-struct page *tree_find(const struct tree *tree, const struct page *parent, const int32_t *tokens);
+struct page *tree_find(const struct tree *tree, const struct page *parent, const int32_t *tokens,
+                       const uint8_t *scope);
 /* Adds one that tree_find() has not found, and leaves the cache's fields unset. */
-struct page *tree_add(struct tree *tree, struct page *parent, const int32_t *tokens);
+struct page *tree_add(struct tree *tree, struct page *parent, const int32_t *tokens,
+                      const uint8_t *scope);
 /* It must have no children. */
 void tree_remove(struct tree *tree, struct page *page);

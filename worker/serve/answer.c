@@ -51,7 +51,7 @@ int answer_init(struct answer *answer, const struct served *served, const struct
         choice->decoder.tokenizer = served->tokenizer;
         choice->decoder.skip_special = request->skip_special;
         choice->reader = reply_reader_new(request->reply_format, on_part, choice);
-        if (!choice->reader)
+        if (!choice->reader || reply_reader_push(choice->reader, buf_str(&request->forced_call)))
             return -1;
     }
     answer->unfinished = count;
@@ -98,12 +98,19 @@ static bool release(struct choice *choice, bool last)
         choice->failed |= reply_reader_push(choice->reader, (struct str){choice->held.data, len});
         buf_consume(&choice->held, len);
     }
+    if (stopped)
+        choice->stop = stop_at(&choice->request->stops, buf_str(&choice->held));
     return stopped;
 }
 
 int answer_push(struct answer *answer, struct choice *choice, int32_t token,
                 enum engine_finish finish, struct refusal *refusal)
 {
+    if (answer->request->only_warms) {
+        choice->finish = CHOICE_LENGTH;
+        answer->unfinished--;
+        return 0;
+    }
     size_t earlier_calls = choice->call_count;
     choice->output_tokens++;
     decode(choice, token, finish);
@@ -118,11 +125,25 @@ int answer_push(struct answer *answer, struct choice *choice, int32_t token,
     }
     if (choice->failed || choice->held.failed || choice->content.failed || choice->reasoning.failed)
         return refuse_no_memory(refusal);
+    /* Not a 5xx, which a router would hold against the worker. */
+    if (choice->finish == CHOICE_STOPPED && answer->request->forced_call.len)
+        return refuse_as(refusal, 400, "tool_use_failed",
+                         "the model did not finish the call that 'tool_choice' forces; ask again");
     for (size_t i = earlier_calls; i < choice->call_count; i++)
         if (strict_check_call(answer->request, buf_str(&choice->calls[i].name),
                               buf_str(&choice->calls[i].arguments), refusal))
             return -1;
     return 0;
+}
+
+/* The retained tokens past the hit, of this lifetime or a longer one. */
+static uint32_t written_tokens(const struct engine_retention *retention,
+                               enum engine_lifetime shortest, uint32_t cached_tokens)
+{
+    uint32_t end = cached_tokens;
+    for (size_t i = shortest; i < ENGINE_LIFETIMES; i++)
+        end = MAX(end, retention->tokens[i]);
+    return end - cached_tokens;
 }
 
 struct usage answer_usage(const struct answer *answer)
@@ -138,6 +159,9 @@ struct usage answer_usage(const struct answer *answer)
             usage.output_tokens += choice->output_tokens;
         }
         usage.cached_tokens += cached_tokens;
+        struct engine_retention retention = request_retention(request, prompt);
+        usage.written_tokens += written_tokens(&retention, ENGINE_LIFETIME_5M, cached_tokens);
+        usage.written_1h_tokens += written_tokens(&retention, ENGINE_LIFETIME_1H, cached_tokens);
     }
     return usage;
 }

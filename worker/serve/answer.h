@@ -21,10 +21,12 @@ struct choice {
     struct tool_call *calls;
     size_t call_count;
     enum choice_finish finish;
+    struct str stop; /* the stop string that ended it, if one did */
     uint32_t output_tokens, cached_tokens;
 
     /* The writer's: how much of a stream it has sent. */
-    size_t calls_sent;
+    size_t calls_sent, blocks_sent;
+    const struct buf *open_block; /* what the last block is of, until it is closed */
     bool opening_sent, finish_sent;
 
     const struct request *request;
@@ -57,6 +59,8 @@ int answer_push(struct answer *answer, struct choice *choice, int32_t token,
 /* A prompt counts once, however many samples it has. */
 struct usage {
     uint64_t prompt_tokens, cached_tokens, output_tokens;
+    /* Of the prompt: computed and then retained; and the part of those kept an hour or more. */
+    uint64_t written_tokens, written_1h_tokens;
 };
 
 struct usage answer_usage(const struct answer *answer);

@@ -2,11 +2,12 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/random.h"
-#include "worker/serve/openai.h"
+#include "worker/serve/dialect.h"
 
 struct exchange {
     struct exchanges *owner;
@@ -157,14 +158,11 @@ static void send_news(struct exchange *exchange)
                   usage.prompt_tokens, usage.cached_tokens, usage.output_tokens);
     }
     buf_clear(&exchange->body);
-    if (answer->request->streams) {
-        openai_write_events(&exchange->body, exchange->api, answer);
-        if (exchange->body.len || exchange->body.failed)
-            send_events(exchange);
-    } else {
-        openai_write_answer(&exchange->body, exchange->api, answer);
+    dialect_write_answer(&exchange->body, exchange->api, answer);
+    if (!answer->request->streams)
         send_whole(exchange);
-    }
+    else if (exchange->body.len || exchange->body.failed)
+        send_events(exchange);
 }
 
 static void on_drained(void *owner)
@@ -226,6 +224,8 @@ static struct engine_request engine_request_for(const struct request *request, u
         .prompt_tokens = request->prompt_ends[prompt] - start,
         .marks = (const struct engine_mark *)request->marks.data,
         .mark_count = prompt ? 0 : request->marks.len / sizeof(struct engine_mark),
+        .public_tokens = request->public_tokens[prompt],
+        .retention = request_retention(request, prompt),
         .output_tokens_max = request->output_tokens_max,
         .ignore_eos = request->ignore_eos,
         .sampling = request->sampling,
@@ -274,11 +274,12 @@ static void generate(struct exchange *exchange)
 static void read_on_pool(uv_work_t *work)
 {
     struct exchange *exchange = CONTAINER_OF(work, struct exchange, work);
-    int failed = openai_read(exchange->intake, exchange->api, &exchange->body, &exchange->request,
-                             &exchange->refusal);
+    int failed = dialect_read(exchange->intake, exchange->api, &exchange->body, &exchange->request,
+                              &exchange->refusal);
     buf_free(&exchange->body);
-    if (!failed && exchange->api == API_TOKENIZE)
-        openai_write_tokens(&exchange->body, exchange->intake->served, &exchange->request);
+    if (!failed && !api_prefills(exchange->api))
+        dialect_write_count(&exchange->body, exchange->api, exchange->intake->served,
+                            &exchange->request);
 }
 
 static void read_queued(struct exchanges *exchanges);
@@ -296,7 +297,7 @@ static void after_read(uv_work_t *work, int status __attribute__((unused)))
     if (exchange->refusal.status)
         fail(exchange, &exchange->refusal);
     if (exchange->call)
-        (exchange->api == API_TOKENIZE ? send_whole : generate)(exchange);
+        (api_prefills(exchange->api) ? generate : send_whole)(exchange);
     settle(exchange);
     read_queued(exchanges);
 }
@@ -333,6 +334,8 @@ void exchanges_accept(struct exchanges *exchanges, struct http_call *call, enum 
     exchange->body = call->body;
     call->body = (struct buf){0};
     exchange->request.seed = random_next(&exchanges->random);
+    struct str tenant = http_header_value(call->head, API_TENANT_HEADER);
+    exchange->request.retention.tenant = XXH3_64bits(tenant.data, tenant.len);
     call->owner = exchange;
     call->on_gone = on_gone;
     call->on_drained = on_drained;

@@ -16,14 +16,21 @@ int intake_init(struct intake *intake, const struct served *served)
     return intake->reader ? 0 : -1;
 }
 
+static void free_buffers(struct intake *intake)
+{
+    buf_free(&intake->text);
+    buf_free(&intake->edges);
+    buf_free(&intake->translation);
+    buf_free(&intake->parts);
+}
+
 void intake_free(struct intake *intake)
 {
     jreader_free(intake->reader);
     if (intake->encoder)
         encoder_free(intake->encoder);
     key_free(&intake->key);
-    buf_free(&intake->text);
-    buf_free(&intake->edges);
+    free_buffers(intake);
 }
 
 const struct jvalue *intake_parse(struct intake *intake, enum api api, const struct buf *body,
@@ -32,6 +39,8 @@ const struct jvalue *intake_parse(struct intake *intake, enum api api, const str
     intake->api = api;
     struct error why;
     const struct jvalue *root = jreader_borrow(intake->reader, body, &why);
+    intake->breakpoints = (struct breakpoints){0};
+    breakpoints_add_body(&intake->breakpoints, root);
     if (!root)
         refuse(refusal, "the body cannot be read as JSON: %s", why.message);
     else if (root->type != JVALUE_OBJECT)
@@ -45,12 +54,17 @@ const struct jvalue *intake_parse(struct intake *intake, enum api api, const str
     return NULL;
 }
 
-static int check_length(const struct served *served, uint32_t tokens, struct refusal *refusal)
+static int check_length(const struct intake *intake, uint32_t tokens, struct refusal *refusal)
 {
+    const struct served *served = intake->served;
     if (!tokens)
         return refuse(refusal, "the prompt is empty");
     if (tokens < served->tokens_max)
         return 0;
+    /* Claude Code shortens its conversation when it reads this form. */
+    if (api_is_anthropic(intake->api))
+        return refuse(refusal, "prompt is too long: %" PRIu32 " tokens > %" PRIu32 " maximum",
+                      tokens, served->tokens_max - 1);
     return refuse_as(refusal, 400, "context_length_exceeded",
                      "the prompt has %" PRIu32 " tokens, but %s is %" PRIu32
                      " tokens for a prompt and its answer together",
@@ -59,6 +73,24 @@ static int check_length(const struct served *served, uint32_t tokens, struct ref
                          ? "this worker's KV cache (--kv-cache-tokens)"
                          : "this model's maximum context length",
                      served->tokens_max);
+}
+
+/* Decides what of the last prompt is shared, and what is retained. */
+static void plan_cache(const struct intake *intake, const struct place_prompt *prompt,
+                       struct request *request)
+{
+    const struct served *served = intake->served;
+    uint32_t index = request->prompt_count - 1;
+    const int32_t *tokens = (int32_t *)request->tokens.data + request_prompt_start(request, index);
+    uint32_t shared = public_match(&served->public_prefixes, tokens, prompt->token_count);
+    request->public_tokens[index] = shared;
+    /* Public pages have a quota of their own, and the last token is computed every time. */
+    uint64_t quota =
+        served->retained_tokens_max + (uint64_t)MIN(shared, served->retained_tokens_max);
+    request->retainable_tokens[index] = MIN(quota, prompt->token_count - 1);
+    for (size_t i = 0; i < ENGINE_LIFETIMES; i++)
+        request->retention.tokens[i] = MAX(
+            request->retention.tokens[i], place_tokens_before(prompt, intake->breakpoints.ends[i]));
 }
 
 /* Closes the prompt whose tokens were just appended. The key covers only the first. */
@@ -74,8 +106,9 @@ static int end_prompt(struct intake *intake, struct place_prompt *prompt, struct
         return 0;
 
     prompt->token_count = request->prompt_ends[index] - request_prompt_start(request, index);
-    if (check_length(intake->served, prompt->token_count, refusal))
+    if (check_length(intake, prompt->token_count, refusal))
         return -1;
+    plan_cache(intake, prompt, request);
     if (index == 0)
         place_marks(&intake->key, prompt, &request->marks);
     return request->marks.failed ? refuse_no_memory(refusal) : 0;
@@ -92,7 +125,8 @@ static int add_encoded(struct intake *intake, struct str text, bool add_special,
         struct error why;
         uint64_t scope;
         memcpy(&scope, request->scope, sizeof scope);
-        encoder_set_scope(intake->encoder, scope);
+        /* A call that only counts has a tenant, but no salt. */
+        encoder_set_scope(intake->encoder, scope + request->retention.tenant);
         if (encoder_run(intake->encoder, text, flags, &encoding, &why))
             return refuse(refusal, "the prompt cannot be tokenized: %s", why.message);
         buf_append(&request->tokens, encoding.ids, encoding.count * sizeof(int32_t));
@@ -148,7 +182,7 @@ static int render(struct intake *intake, const struct intake_chat *chat, size_t 
         .messages = chat->messages,
         .tools = chat->tools,
         .kwargs = chat->kwargs,
-        .add_generation_prompt = chat->add_generation_prompt,
+        .add_generation_prompt = chat->add_generation_prompt && !intake->reads_prefix,
         .content_ends = edges,
     };
     struct error why;
@@ -157,7 +191,7 @@ static int render(struct intake *intake, const struct intake_chat *chat, size_t 
     if (!served->tokenizer) {
         standin_render(&asked, &intake->text);
     } else if (served->chat) {
-        if (!chat->may_call_tools && !chat_supports_tools(served->chat))
+        if (chat->calls == INTAKE_CALLS_NONE && !chat_supports_tools(served->chat))
             asked.tools = NULL;
         failed = chat_render(served->chat, &asked, &intake->text, &why);
     } else {
@@ -166,6 +200,33 @@ static int render(struct intake *intake, const struct intake_chat *chat, size_t 
     if (intake->text.failed)
         return refuse_no_memory(refusal);
     return failed ? refuse(refusal, "%s", why.message) : 0;
+}
+
+/* Files each edge under the body's own message, of which there are no more than translated ones. */
+static void place_edges(const struct intake_chat *chat, size_t *edges, struct place_prompt *prompt)
+{
+    keep_true_edges(chat, edges);
+    *prompt = (struct place_prompt){.edges = edges, .edge_count = chat->messages->count};
+    for (size_t i = 0; chat->parts && i < chat->messages->count; i++) {
+        prompt->edge_count = chat->parts[i] + 1 - KEY_PART_MESSAGES;
+        *(prompt->edge_count ? &edges[prompt->edge_count - 1] : &prompt->system_edge) = edges[i];
+    }
+}
+
+/* Writes the answer's first words for the model: the client's prefill, or a forced call's. */
+static void open_answer(struct intake *intake, const struct intake_chat *chat,
+                        struct request *request)
+{
+    struct buf *text = &intake->text;
+    reply_skip_thinking(&request->reply_format, text);
+    JVALUE_EACH (part, chat->prefill) {
+        buf_append(text, "\n", part != jvalue_first(chat->prefill));
+        buf_put(text, jvalue_text(jvalue_get(part, "text")));
+    }
+    breakpoints_add_content(&intake->breakpoints, chat->prefill, text->len);
+    if (chat->calls == INTAKE_CALLS_FORCED)
+        reply_open_call(request->reply_format, chat->forced_tool, &request->forced_call);
+    buf_put(text, buf_str(&request->forced_call));
 }
 
 int intake_add_chat(struct intake *intake, const struct intake_chat *chat, struct request *request,
@@ -178,21 +239,25 @@ int intake_add_chat(struct intake *intake, const struct intake_chat *chat, struc
         return refuse_no_memory(refusal);
     if (render(intake, chat, edges, refusal))
         return -1;
-    keep_true_edges(chat, edges);
+    breakpoints_add_chat(&intake->breakpoints, chat->tools, chat->messages, edges);
+    struct place_prompt prompt;
+    place_edges(chat, edges, &prompt);
 
-    struct str text = buf_str(&intake->text);
     if (intake->served->chat)
-        request->reply_format =
-            chat_reply_format(intake->served->chat, text, chat->tools && chat->may_call_tools);
-    struct place_prompt prompt = {.edges = edges, .edge_count = count};
-    return add_encoded(intake, text, chat->add_special, &prompt, request, refusal);
+        request->reply_format = chat_reply_format(intake->served->chat, buf_str(&intake->text),
+                                                  chat->tools && chat->calls != INTAKE_CALLS_NONE);
+    if ((chat->prefill || chat->calls == INTAKE_CALLS_FORCED) && !intake->reads_prefix)
+        open_answer(intake, chat, request);
+    if (intake->text.failed || request->forced_call.failed)
+        return refuse_no_memory(refusal);
+    return add_encoded(intake, buf_str(&intake->text), chat->add_special, &prompt, request,
+                       refusal);
 }
 
 void intake_finish(struct intake *intake)
 {
     jreader_trim(intake->reader);
-    if (intake->text.capacity + intake->edges.capacity > KEPT_BYTES_MAX) {
-        buf_free(&intake->text);
-        buf_free(&intake->edges);
-    }
+    if (intake->text.capacity + intake->edges.capacity + intake->translation.capacity >
+        KEPT_BYTES_MAX)
+        free_buffers(intake);
 }

@@ -4,17 +4,22 @@
 #pragma once
 
 #include "proto/key.h"
+#include "worker/serve/breakpoints.h"
 #include "worker/serve/request.h"
 #include "worker/serve/served.h"
 
 struct intake {
     const struct served *served;
+    /* The body is only how prompts begin, so a chat gets no opening of an answer. */
+    bool reads_prefix;
 
     struct jreader *reader;
     struct encoder *encoder;
     enum api api;
     struct key key;
+    struct breakpoints breakpoints;
     struct buf text, edges;
+    struct buf translation, parts; /* see translate.h */
 };
 
 /* After a failure intake_free() is still due. */
@@ -25,11 +30,18 @@ void intake_free(struct intake *intake);
 const struct jvalue *intake_parse(struct intake *intake, enum api api, const struct buf *body,
                                   struct refusal *refusal);
 
+enum intake_calls { INTAKE_CALLS_AUTO, INTAKE_CALLS_NONE, INTAKE_CALLS_FORCED };
+
 struct intake_chat {
     const struct jvalue *messages; /* an array, in OpenAI's form */
     const struct jvalue *tools;    /* a non-empty array, or NULL */
     const struct jvalue *kwargs;   /* an object, or NULL */
-    bool add_generation_prompt, add_special, may_call_tools;
+    const struct jvalue *prefill;  /* text parts with which the answer has begun, or NULL */
+    /* The key's part for each message, if the body's own messages are other ones; or NULL. */
+    const uint32_t *parts;
+    enum intake_calls calls;
+    struct str forced_tool; /* empty if the model may choose */
+    bool add_generation_prompt, add_special;
 };
 
 /* Each adds one prompt, of at most REQUEST_CHOICES_MAX. Unless the call only counts tokens, they

@@ -16,6 +16,7 @@ void metrics_write(struct buf *out, const struct engine_stats *stats, int64_t st
     GAUGE("kv_used_tokens", stats->device_used_tokens, "KV on the device, pinned or cached.");
     GAUGE("host_capacity_tokens", stats->host_capacity_tokens, "Size of the host tier.");
     GAUGE("host_used_tokens", stats->host_used_tokens, "KV in the host tier.");
+    GAUGE("retained_tokens", stats->retained_tokens, "KV that clients have asked to keep.");
     GAUGE("start_time_seconds", (double)start_unix_us / SECOND_US, "When the worker started.");
     COUNTER("prompt_tokens", stats->query_tokens, "Tokens of prompts.");
     COUNTER("cached_tokens", stats->hit_tokens, "Tokens of prompts found in either tier.");

@@ -4,8 +4,7 @@
 #include "worker/serve/answer.h"
 #include "worker/serve/intake.h"
 
-/* Fills `request`, which starts zeroed but for the seed to use if the body names none. The caller
- * frees it, whatever the result. */
+/* As dialect_read(). */
 int openai_read(struct intake *intake, enum api api, const struct buf *body,
                 struct request *request, struct refusal *refusal);
 

@@ -86,9 +86,10 @@ static json_t *usage_of(const struct answer *answer)
 {
     struct usage usage = answer_usage(answer);
     json_int_t prompt = usage.prompt_tokens, output = usage.output_tokens;
-    return json_pack("{s:I,s:I,s:I,s:{s:I}}", "prompt_tokens", prompt, "completion_tokens", output,
-                     "total_tokens", prompt + output, "prompt_tokens_details", "cached_tokens",
-                     (json_int_t)usage.cached_tokens);
+    return json_pack("{s:I,s:I,s:I,s:{s:I,s:I}}", "prompt_tokens", prompt, "completion_tokens",
+                     output, "total_tokens", prompt + output, "prompt_tokens_details",
+                     "cached_tokens", (json_int_t)usage.cached_tokens, "cache_write_tokens",
+                     (json_int_t)usage.written_tokens);
 }
 
 static json_t *envelope(enum api api, const struct answer *answer, json_t *choices)

@@ -15,6 +15,7 @@ struct place_prompt {
     size_t bytes;
     const size_t *edges; /* one for each message: a byte of the prompt, or PLACE_NO_EDGE */
     size_t edge_count;
+    size_t system_edge; /* of a system prompt that is no message; 0 if there is none */
     uint32_t token_count;
     const uint32_t *offsets; /* where each token starts; NULL if all are `token_bytes` long */
     uint32_t token_bytes;
@@ -22,3 +23,6 @@ struct place_prompt {
 
 /* Appends a struct engine_mark for each block. */
 void place_marks(const struct key *key, const struct place_prompt *prompt, struct buf *marks);
+
+/* How many tokens start before that byte. */
+uint32_t place_tokens_before(const struct place_prompt *prompt, size_t byte);

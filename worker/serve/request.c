@@ -10,6 +10,7 @@ void request_free(struct request *request)
 {
     buf_free(&request->tokens);
     buf_free(&request->marks);
+    buf_free(&request->forced_call);
     free(request->strict_tools);
     stop_set_free(&request->stops);
 }
@@ -17,6 +18,16 @@ void request_free(struct request *request)
 int request_set_salt(struct request *request, struct str salt)
 {
     return SHA256((const unsigned char *)salt.data, salt.len, request->scope) ? 0 : -1;
+}
+
+struct engine_retention request_retention(const struct request *request, uint32_t prompt)
+{
+    struct engine_retention retention = request->retention;
+    for (size_t i = 0; i < ENGINE_LIFETIMES; i++) {
+        uint32_t tokens = MIN(retention.tokens[i], request->retainable_tokens[prompt]);
+        retention.tokens[i] = tokens - tokens % PAGE_TOKENS;
+    }
+    return retention;
 }
 
 int refuse_as(struct refusal *refusal, int status, const char *code, const char *format, ...)

@@ -14,7 +14,10 @@ struct request {
     struct buf tokens; /* int32_t: the prompts, one after another */
     uint32_t prompt_ends[REQUEST_CHOICES_MAX];
     uint32_t prompt_count;
-    struct buf marks; /* struct engine_mark, of the first prompt */
+    /* Of each prompt: its prefix that all tenants share, and the most that can be retained. */
+    uint32_t public_tokens[REQUEST_CHOICES_MAX], retainable_tokens[REQUEST_CHOICES_MAX];
+    struct engine_retention retention; /* as asked for; see request_retention() */
+    struct buf marks;                  /* struct engine_mark, of the first prompt */
     uint8_t scope[ENGINE_SCOPE_BYTES];
 
     uint32_t samples; /* answers to each prompt */
@@ -22,9 +25,11 @@ struct request {
     struct sampling sampling;
     uint64_t seed;
     bool ignore_eos;
+    bool only_warms; /* the one token that the engine must give is dropped */
     struct stop_set stops;
 
     struct reply_format reply_format;
+    struct buf forced_call;      /* its opening, with which the prompt ends; or empty */
     struct jvalue *strict_tools; /* see strict.h; or NULL */
     bool single_call;            /* the answer ends with its first tool call */
     bool skip_special;
@@ -35,6 +40,9 @@ void request_free(struct request *request);
 
 /* Sets the scope, so that only requests with an equal salt share cached pages. */
 int request_set_salt(struct request *request, struct str salt);
+
+/* What is retained of one prompt, in whole pages. */
+struct engine_retention request_retention(const struct request *request, uint32_t prompt);
 
 static inline uint32_t request_prompt_start(const struct request *request, uint32_t prompt)
 {

@@ -270,6 +270,11 @@ uint32_t runner_tokens_max(const struct runner *runner)
     return engine_tokens_max(runner->engine);
 }
 
+uint32_t runner_retained_tokens_max(const struct runner *runner)
+{
+    return engine_retained_tokens_max(runner->engine);
+}
+
 void runner_stats(struct runner *runner, struct engine_stats *stats)
 {
     pthread_mutex_lock(&runner->lock);

@@ -65,6 +65,7 @@ struct runner *runner_start(uv_loop_t *loop, struct backend *backend, struct eng
 void runner_stop(struct runner *runner);
 
 uint32_t runner_tokens_max(const struct runner *runner);
+uint32_t runner_retained_tokens_max(const struct runner *runner);
 /* `waiting` includes the tasks that came during the step in progress. */
 void runner_stats(struct runner *runner, struct engine_stats *stats);
 

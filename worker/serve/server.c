@@ -96,6 +96,8 @@ static const struct endpoint {
 } endpoints[] = {
     {"POST", "/v1/chat/completions", post_prompt},
     {"POST", "/v1/completions", post_prompt},
+    {"POST", "/v1/messages", post_prompt},
+    {"POST", "/v1/messages/count_tokens", post_prompt},
     {"POST", "/tokenize", post_prompt},
     {"POST", "/v1/tokenize", post_prompt},
     {"GET", "/health", get_health},
@@ -203,6 +205,7 @@ static void stop(struct server *server)
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     exchanges_free(&server->exchanges);
+    public_free(&server->served.public_prefixes);
 }
 
 /* ---- Starting ---- */
@@ -239,6 +242,7 @@ static int start_engine(struct server *server, struct error *error)
 
     struct engine_config engine = {
         .eviction = config->eviction,
+        .retention_share = config->retention_share,
         .waiting_max = SIZE_MAX, /* exchanges_accept() refuses sooner, before it reads a body */
         .eos_tokens = config->eos_tokens,
         .eos_count = config->eos_count,
@@ -249,6 +253,7 @@ static int start_engine(struct server *server, struct error *error)
         return -1;
     server->served.context_tokens = config->backend->limits.context_tokens;
     server->served.tokens_max = runner_tokens_max(server->runner);
+    server->served.retained_tokens_max = runner_retained_tokens_max(server->runner);
     feed_init(&server->feed, server->runner, random_next(&random));
     server->exchanges = (struct exchanges){
         .loop = &server->loop,
@@ -258,6 +263,15 @@ static int start_engine(struct server *server, struct error *error)
         .random = random,
     };
     return exchanges_init(&server->exchanges) ? error_set(error, "out of memory") : 0;
+}
+
+static int load_public_prefixes(struct server *server, struct error *error)
+{
+    const struct option_list *files = &server->config->public_files;
+    for (size_t i = 0; i < files->count; i++)
+        if (public_load(&server->served.public_prefixes, files->items[i], &server->served, error))
+            return error_wrap(error, "--public-prefix");
+    return 0;
 }
 
 static int start_listening(struct server *server, struct error *error)
@@ -298,7 +312,8 @@ int server_run(const struct server_config *config, struct error *error)
     signal(SIGPIPE, SIG_IGN);
     start_handles(&server);
 
-    bool started = !start_engine(&server, error) && !start_listening(&server, error);
+    bool started = !start_engine(&server, error) && !load_public_prefixes(&server, error) &&
+                   !start_listening(&server, error);
     if (started)
         uv_run(&server.loop, UV_RUN_DEFAULT);
     stop(&server);

@@ -6,14 +6,17 @@
 
 #include <sys/socket.h>
 
+#include "common/options.h"
 #include "worker/engine/engine.h"
 #include "worker/serve/served.h"
 
 struct server_config {
     struct sockaddr_storage address;
-    struct served served; /* the server sets its two lengths */
+    struct served served; /* the server sets its lengths and public prefixes */
     struct backend *backend;
     enum engine_eviction eviction;
+    double retention_share;
+    struct option_list public_files; /* see public.h */
     const int32_t *eos_tokens;
     size_t eos_count;
     size_t waiting_max;

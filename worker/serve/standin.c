@@ -15,7 +15,9 @@ static void put_padded(struct buf *prompt, struct str text)
 static void put_flattened(struct buf *prompt, const struct jvalue *value)
 {
     for (uint32_t i = 0; value && i < value->span; i++)
-        if (value[i].type == JVALUE_STRING || value[i].type == JVALUE_NUMBER)
+        if (str_is(value[i].key, "cache_control"))
+            i += value[i].span - 1;
+        else if (value[i].type == JVALUE_STRING || value[i].type == JVALUE_NUMBER)
             put_padded(prompt, value[i].text);
 }
 

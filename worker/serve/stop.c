@@ -31,3 +31,13 @@ size_t stop_scan(const struct stop_set *set, struct str text, bool *found)
         safe++;
     return safe;
 }
+
+struct str stop_at(const struct stop_set *set, struct str text)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        struct str stop = buf_str(&set->strings[i]);
+        if (str_equal(stop, (struct str){text.data, MIN(text.len, stop.len)}))
+            return stop;
+    }
+    return (struct str){0};
+}

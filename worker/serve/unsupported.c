@@ -52,6 +52,9 @@ static const struct unsupported {
     {.name = "audio"},
     {.name = "web_search_options"},
     {.name = "lora_path"},
+    {.name = "output_format"},
+    {.name = "mcp_servers"},
+    {.name = "container"},
 };
 
 static bool is_neutral(const struct unsupported *option, const struct jvalue *value)
@@ -80,6 +83,8 @@ static const char *find_unsupported(const struct jvalue *body)
     bool is_empty = jvalue_is(format, JVALUE_OBJECT) && !format->count;
     if (format && !is_empty && !str_is(jvalue_text(jvalue_get(format, "type")), "text"))
         return "response_format";
+    if (jvalue_get(jvalue_get(body, "output_config"), "format"))
+        return "output_config.format";
     if (jvalue_is(jvalue_get(body, "function_call"), JVALUE_OBJECT))
         return "function_call";
     JVALUE_EACH (modality, jvalue_get(body, "modalities"))

@@ -1,5 +1,5 @@
-/* Options of OpenAI, vLLM, SGLang and llama.cpp that would change an answer and are not honoured.
- */
+/* Options of OpenAI, Anthropic, vLLM, SGLang and llama.cpp that would change an answer and are not
+ * honoured. */
 #pragma once
 
 #include "common/jread.h"

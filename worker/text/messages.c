@@ -159,5 +159,14 @@ struct value messages_convert_tools(struct run *run, const struct jvalue *tools,
     JVALUE_EACH (tool, tools)
         if (!jvalue_text(jvalue_get(jvalue_get(tool, "function"), "name")).len)
             run_fail(run, "each of `tools` must have a `function.name`");
-    return value_from_json(run, tools, false);
+    struct value list = value_collection(run, VALUE_LIST);
+    JVALUE_EACH (tool, tools) {
+        /* Templates show all of a tool, and a breakpoint that moves must not change the prompt. */
+        struct value shown = value_collection(run, VALUE_DICT);
+        JVALUE_EACH (member, tool)
+            if (!str_is(member->key, "cache_control"))
+                collection_set(run, shown.items, member->key, value_from_json(run, member, false));
+        collection_push(run, list.items, shown);
+    }
+    return list;
 }

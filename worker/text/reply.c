@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 #include "common/jread.h"
+#include "common/jwrite.h"
 
 enum state { OPENING, REASONING, CONTENT, BEFORE_CALL, CALL, AFTER_CALL };
 
@@ -40,6 +41,28 @@ struct reply_reader {
     struct str call_name;                  /* borrowed from `json` */
     size_t arguments_start, arguments_len; /* in `held` */
 };
+
+void reply_skip_thinking(struct reply_format *format, struct buf *prompt)
+{
+    if (format->thinking == REPLY_THINKING_OPEN)
+        buf_put(prompt, STR("\n</think>\n\n"));
+    format->thinking = REPLY_THINKING_NONE;
+}
+
+/* It ends where a model's own tokens would: they join a value to the space before it. */
+void reply_open_call(struct reply_format format, struct str name, struct buf *out)
+{
+    if (format.tools == REPLY_TOOLS_NONE)
+        return;
+    bool has_tags = format.tools == REPLY_TOOLS_HERMES;
+    buf_put(out, has_tags ? STR("<tool_call>\n{\"name\": ") : STR("{\"name\": "));
+    if (!name.len) {
+        buf_put(out, STR("\""));
+        return;
+    }
+    jwrite_take(out, json_stringn(name.data, name.len));
+    buf_put(out, has_tags ? STR(", \"arguments\":") : STR(", \"parameters\":"));
+}
 
 static enum state first_answer_state(const struct reply_reader *reader)
 {

@@ -24,6 +24,13 @@ struct reply_format {
     enum reply_thinking thinking;
 };
 
+/* For an answer whose first words are put in the prompt: closes a <think> with which that ends. */
+void reply_skip_thinking(struct reply_format *format, struct buf *prompt);
+
+/* Appends the opening of a call to `name`, or to any function if that is empty. A model whose
+ * prompt ends with it has to go on with the call. Its reader must be given the opening first. */
+void reply_open_call(struct reply_format format, struct str name, struct buf *out);
+
 enum reply_kind { REPLY_CONTENT, REPLY_REASONING, REPLY_TOOL_CALL };
 
 struct reply_part {
