@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "bench/output.h"
-#include "bench/printable.h"
 #include "bench/report/charts.h"
 #include "bench/report/html.h"
 #include "bench/report/json.h"
@@ -10,6 +9,7 @@
 #include "bench/trace.h"
 #include "bench/verbs.h"
 #include "common/options.h"
+#include "common/printable.h"
 #include "worker/timing/timing.h"
 
 enum { SPECS_MAX = 48 };

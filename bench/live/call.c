@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "bench/printable.h"
 #include "common/clock.h"
+#include "common/printable.h"
 
 enum { COMPLAINT_BYTES_MAX = 8192 };
 

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "bench/live/call.h"
-#include "bench/printable.h"
 #include "common/clock.h"
 #include "common/jwrite.h"
+#include "common/printable.h"
 #include "common/random.h"
 #include "common/secret.h"
 #include "proto/http_get.h"

@@ -7,8 +7,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "bench/printable.h"
 #include "common/clock.h"
+#include "common/printable.h"
 #include "common/random.h"
 #include "router/cli/children.h"
 

@@ -4,12 +4,12 @@
 
 #include "bench/output.h"
 #include "bench/overhead/measure.h"
-#include "bench/printable.h"
 #include "bench/quantile.h"
 #include "bench/verbs.h"
 #include "common/descriptors.h"
 #include "common/jwrite.h"
 #include "common/options.h"
+#include "common/printable.h"
 #include "router/cli/children.h"
 
 enum {

@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "bench/output.h"
-#include "bench/printable.h"
 #include "common/clock.h"
+#include "common/printable.h"
 #include "proto/address.h"
 
 #define NGINX "/usr/sbin/nginx"

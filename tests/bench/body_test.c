@@ -1,6 +1,6 @@
 #include "bench/live/body.h"
-#include "bench/printable.h"
 #include "common/jread.h"
+#include "common/printable.h"
 #include "common/random.h"
 #include "tests/support/unit.h"
 

@@ -1,4 +1,4 @@
-#include "bench/printable.h"
+#include "common/printable.h"
 
 #include <utf8proc.h>
 
