@@ -20,7 +20,6 @@ enum source { SOURCE_NONE, SOURCE_FLAG, SOURCE_VARIABLE, SOURCE_FILE };
 struct parse {
     struct options *options;
     enum source set_by[SPECS_MAX];
-    const char *config_path;
     struct error *error;
 };
 
@@ -114,7 +113,7 @@ static int read_flags(struct parse *parse, int argc, char **argv)
                 return error_set(parse->error, "%s needs a value", argv[i]);
         }
         if (!spec)
-            parse->config_path = value.data;
+            parse->options->config_path = value.data;
         else if (assign(parse, spec, SOURCE_FLAG, value))
             return error_wrap(parse->error, "--%s", spec->name);
     }
@@ -139,7 +138,8 @@ static int read_variables(struct parse *parse)
         if (!str_starts(full_name, "WARMPATH_") || !value.len || is_service_link(*variable))
             continue;
         if (str_is(full_name, "WARMPATH_CONFIG")) {
-            parse->config_path = parse->config_path ? parse->config_path : value.data;
+            if (!parse->options->config_path)
+                parse->options->config_path = value.data;
             continue;
         }
         struct str name = str_skip(full_name, strlen("WARMPATH_"));
@@ -228,15 +228,16 @@ static int read_yaml(struct parse *parse, struct str text)
         yaml_event_delete(&event);
     }
     yaml_parser_delete(&parser);
-    return result ? error_wrap(parse->error, "%s, line %zu", parse->config_path, line + 1) : 0;
+    return result ? error_wrap(parse->error, "%s, line %zu", parse->options->config_path, line + 1)
+                  : 0;
 }
 
 static int read_config(struct parse *parse)
 {
     struct buf text = {0};
-    int result = buf_read_file(&text, parse->config_path, parse->error);
+    int result = buf_read_file(&text, parse->options->config_path, parse->error);
     if (!result && text.len > CONFIG_BYTES_MAX)
-        result = error_set(parse->error, "%s is over 1 MiB", parse->config_path);
+        result = error_set(parse->error, "%s is over 1 MiB", parse->options->config_path);
     if (!result)
         result = read_yaml(parse, buf_str(&text));
     buf_free(&text);
@@ -281,7 +282,7 @@ enum options_result options_parse(struct options *options, int argc, char **argv
 
     struct parse parse = {.options = options, .error = error};
     if (read_flags(&parse, argc, argv) || read_variables(&parse) ||
-        (parse.config_path && read_config(&parse)))
+        (options->config_path && read_config(&parse)))
         return OPTIONS_BAD;
     for (size_t i = 0; i < options->count; i++) {
         const struct option_spec *spec = &options->specs[i];

@@ -40,6 +40,7 @@ struct options {
     const struct option_spec *specs;
     size_t count;
     struct option_list *operands; /* takes arguments that are not flags; NULL refuses them */
+    const char *config_path;      /* out: the file that was read, or NULL */
     struct option_list owned;     /* the parser's own: memory that values point into */
 };
 

@@ -9,14 +9,21 @@
 
 #include "common/str.h"
 
-int address_parse(struct sockaddr_storage *address, const char *text, struct error *error)
+int address_check_form(const char *text, struct error *error)
 {
     const char *colon = strrchr(text, ':');
     char *end = NULL;
     long port = colon ? strtol(colon + 1, &end, 10) : -1;
     if (port < 0 || port > UINT16_MAX || end == colon + 1 || *end)
         return error_set(error, "'%s' is not HOST:PORT", text);
+    return 0;
+}
 
+int address_parse(struct sockaddr_storage *address, const char *text, struct error *error)
+{
+    if (address_check_form(text, error))
+        return -1;
+    const char *colon = strrchr(text, ':');
     struct str name = {text, (size_t)(colon - text)};
     if (name.len >= 2 && text[0] == '[' && colon[-1] == ']')
         name = (struct str){text + 1, name.len - 2};

@@ -9,6 +9,8 @@ enum { ADDRESS_TEXT_BYTES = 64 };
 
 /* Reads HOST:PORT, [IPV6]:PORT, or :PORT for every interface. Blocks while it resolves a name. */
 int address_parse(struct sockaddr_storage *address, const char *text, struct error *error);
+/* The part of that which asks no resolver. */
+int address_check_form(const char *text, struct error *error);
 
 /* Writes what address_parse() reads, and returns `text`. */
 const char *address_format(const struct sockaddr_storage *address, char text[ADDRESS_TEXT_BYTES]);

@@ -185,7 +185,8 @@ static int start_on_new_link(struct http_fetch *fetch, struct http_pool *pool)
         wire_secure(&link->wire, pool->tls, pool->url->host);
     send_request(link, fetch);
     wire_set_deadline(&link->wire, pool->connect_timeout_us);
-    wire_connect(&link->wire, pool->url->host, pool->url->port);
+    wire_connect(&link->wire, *pool->url->address ? pool->url->address : pool->url->host,
+                 pool->url->port);
     return 0;
 }
 

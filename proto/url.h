@@ -1,6 +1,8 @@
 /* A server's URL, taken apart by libcurl. */
 #pragma once
 
+#include <netinet/in.h>
+
 #include "common/error.h"
 
 /* Each part is owned, and never NULL once parsed. */
@@ -8,9 +10,10 @@ struct url {
     char *scheme, *user, *password;
     char *host; /* without an IPv6 address's brackets */
     char *port;
-    char *path;      /* without a trailing slash, so perhaps empty */
-    char *authority; /* HOST:PORT, as in a Host header */
-    bool secure;     /* the scheme has an "s" added */
+    char *path;                     /* without a trailing slash, so perhaps empty */
+    char *authority;                /* HOST:PORT, as in a Host header */
+    bool secure;                    /* the scheme has an "s" added */
+    char address[INET6_ADDRSTRLEN]; /* if the owner sets it, HTTP dials this in place of `host` */
 };
 
 /* The scheme must be `scheme`, which a bare HOST:PORT also gets, or its secure form. A message

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "cluster/redis.h"
 #include "common/log.h"
+#include "proto/address.h"
 #include "router/front/lane.h"
 #include "router/upstream/monitor.h"
 #include "router/upstream/sharing.h"
@@ -15,12 +17,23 @@ struct staged {
     size_t worker_count;
 };
 
+static bool is_all_listed(const struct fleet *fleet)
+{
+    FLEET_EACH_ENGINE (worker, fleet)
+        if (worker->source)
+            return false;
+    return fleet->worker_count > 0;
+}
+
 static int stage_workers(struct staged *staged, struct router *router,
                          const struct option_list *urls, struct error *error)
 {
     size_t newcomers = 0;
+    /* A file that is read while it is being written must not empty the fleet. */
+    if (!urls->count && is_all_listed(router->fleet))
+        return error_set(error, "there would be no workers; give each with --worker URL");
     if (!urls->count)
-        return error_set(error, "there are no workers; give each with --worker URL");
+        return 0;
     if (!(staged->workers = calloc(urls->count, sizeof *staged->workers)))
         return error_set(error, "out of memory");
     for (size_t i = 0; i < urls->count; i++) {
@@ -114,6 +127,19 @@ int reload_apply(struct router *router, const struct config *config, struct erro
     return result;
 }
 
+int reload_check_rest(const struct config *config, struct error *error)
+{
+    if (address_check_form(config->listen, error))
+        return error_wrap(error, "--listen");
+    if (address_check_form(config->admin, error))
+        return error_wrap(error, "--admin");
+    struct redis_server redis = {0};
+    bool is_bad = config->redis &&
+                  redis_server_parse(&redis, config->redis, config->redis_password_file, error);
+    redis_server_free(&redis);
+    return is_bad ? error_wrap(error, "--redis") : 0;
+}
+
 void reload_from_sources(struct router *router)
 {
     struct config config;
@@ -142,17 +168,19 @@ static bool is_still_needed(struct fleet *fleet, const struct upstream *leaving)
     return needed;
 }
 
+void reload_retire(struct router *router, struct upstream *worker)
+{
+    log_info("worker %s has left", worker->name);
+    monitor_stop(worker->monitor);
+    fleet_retire(router->fleet, worker);
+}
+
 void reload_tidy(struct router *router)
 {
     struct fleet *fleet = router->fleet;
-    for (size_t i = fleet->worker_count; i--;) {
-        struct upstream *worker = fleet->by_identity[i];
-        if (!worker->is_listed && !is_still_needed(fleet, worker)) {
-            log_info("worker %s has left", worker->name);
-            monitor_stop(worker->monitor);
-            fleet_retire(fleet, worker);
-        }
-    }
+    FLEET_EACH_ENGINE (worker, fleet)
+        if (!worker->source && !worker->is_listed && !is_still_needed(fleet, worker))
+            reload_retire(router, worker);
     LIST_EACH (link, &fleet->retired) {
         struct upstream *worker = CONTAINER_OF(link, struct upstream, retired);
         if (monitor_is_closed(worker->monitor))

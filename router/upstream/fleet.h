@@ -92,6 +92,8 @@ void fleet_free_if_unused(struct fleet *fleet, struct upstream *retired);
 struct upstream *fleet_next_worker(const struct fleet *fleet, const struct upstream *previous);
 struct upstream *fleet_find(const struct fleet *fleet, uint64_t identity);
 struct model *fleet_model(const struct fleet *fleet, struct str name);
+/* The same, by any name that a request may use. */
+struct model *fleet_find_model(const struct fleet *fleet, struct str name);
 
 /* Makes `listed`, the `data` of its /v1/models, the worker's models. Returns whether they or its
  * salted APIs changed. */

@@ -17,6 +17,14 @@ struct model *fleet_model(const struct fleet *fleet, struct str name)
     return NULL;
 }
 
+/* SGLang names an adapter BASE:ADAPTER, and lists it as ADAPTER. */
+struct model *fleet_find_model(const struct fleet *fleet, struct str name)
+{
+    struct model *model = fleet_model(fleet, name);
+    str_cut(&name, ':');
+    return model || !name.len ? model : fleet_model(fleet, name);
+}
+
 /* Leaves out the rest, such as `root`, which is a path on the worker. */
 static char *listing_of(const struct jvalue *listed, struct str name)
 {

@@ -44,6 +44,8 @@ struct upstream {
     /* The control thread's. */
     struct monitor *monitor; /* owned, and stopped before it is freed; NULL for a further rank */
     bool is_listed;
+    const struct source *source; /* that discovered it; NULL for one given by --worker */
+    bool is_found;               /* by the latest round of discovery */
 
     size_t pool_count;
     struct http_pool pools[]; /* one for each lane, which sets it up on first use */
