@@ -7,6 +7,11 @@
 #include "worker/serve/standin.h"
 
 #define KEPT_BYTES_MAX (2 * MIB)
+/* A prompt is refused unread if it weighs more than this, and so much for each token of the
+ * context. Text has about 4 bytes a token, and templates drop some, such as the reasoning of
+ * earlier turns. */
+#define WEIGHT_ALLOWED MIB
+enum { WEIGHT_ALLOWED_PER_TOKEN = 32, VALUE_WEIGHT = 4 };
 
 int intake_init(struct intake *intake, const struct served *served)
 {
@@ -33,6 +38,24 @@ void intake_free(struct intake *intake)
     free_buffers(intake);
 }
 
+/* Rendering and tokenizing take tens of times a prompt's size in memory. */
+static int check_weight(const struct intake *intake, const struct jvalue *body,
+                        struct refusal *refusal)
+{
+    const struct jvalue *batch = intake->api == API_COMPLETIONS ? jvalue_get(body, "prompt") : NULL;
+    const struct jvalue *first = jvalue_first(batch);
+    uint64_t prompts = first && first->type != JVALUE_NUMBER ? batch->count : 1;
+    uint32_t tokens_max = intake->served->tokens_max;
+    uint64_t allowed = WEIGHT_ALLOWED + prompts * tokens_max * WEIGHT_ALLOWED_PER_TOKEN;
+    uint64_t weight = intake->key.weight + (uint64_t)body->span * VALUE_WEIGHT;
+    if (weight <= allowed)
+        return 0;
+    return refuse_as(refusal, 400, "context_length_exceeded",
+                     "prompt is too long: about %" PRIu64
+                     " bytes, for a maximum context length of %" PRIu32 " tokens",
+                     weight, tokens_max);
+}
+
 const struct jvalue *intake_parse(struct intake *intake, enum api api, const struct buf *body,
                                   struct refusal *refusal)
 {
@@ -47,9 +70,9 @@ const struct jvalue *intake_parse(struct intake *intake, enum api api, const str
         refuse(refusal, "the body must be a JSON object");
     else if (jreader_saw_broken_escape(intake->reader))
         refuse(refusal, "a string in the body has a broken escape, such as a lone surrogate");
-    else if (api_prefills(api) && key_build(&intake->key, api, root))
+    else if (key_build(&intake->key, api, root))
         refuse_no_memory(refusal);
-    else
+    else if (!check_weight(intake, root, refusal))
         return root;
     return NULL;
 }

@@ -108,8 +108,12 @@ static bool is_type(const struct jvalue *block, const char *type)
     return str_is(jvalue_text(jvalue_get(block, "type")), type);
 }
 
-/* Of a bare string, a text block, or a document of plain text. */
-static struct str text_of(struct translator *out, const struct jvalue *block)
+enum place { IN_TURN, IN_SYSTEM, IN_RESULT };
+
+/* Of a bare string, a text block, or a document of plain text. An agent cannot take back what a
+ * tool has returned, so refusing a picture there would end its conversation; the model is told
+ * instead. */
+static struct str text_of(struct translator *out, const struct jvalue *block, enum place place)
 {
     const struct jvalue *source = jvalue_get(block, "source"), *text = block;
     struct str type = jvalue_text(jvalue_get(block, "type"));
@@ -117,6 +121,10 @@ static struct str text_of(struct translator *out, const struct jvalue *block)
         text = jvalue_get(block, "text");
     else if (str_is(type, "document") && is_type(source, "text"))
         text = jvalue_get(source, "data");
+    else if (place == IN_RESULT && str_is(type, "tool_reference"))
+        text = jvalue_get(block, "tool_name");
+    else if (place == IN_RESULT && (str_is(type, "image") || str_is(type, "document")))
+        return STR("[Left out: this model reads only text.]");
     else if (type.len)
         fault(out, "this model reads only text here, not a block of type \"%.*s\"", QUOTED(type));
     if (!jvalue_is(text, JVALUE_STRING))
@@ -124,10 +132,10 @@ static struct str text_of(struct translator *out, const struct jvalue *block)
     return jvalue_text(text);
 }
 
-static void put_text(struct translator *out, const struct jvalue *block, bool in_system)
+static void put_text(struct translator *out, const struct jvalue *block, enum place place)
 {
-    struct str text = text_of(out, block);
-    if (in_system && str_starts(text, API_BILLING_LINE)) {
+    struct str text = text_of(out, block, place);
+    if (place == IN_SYSTEM && str_starts(text, API_BILLING_LINE)) {
         str_cut(&text, '\n');
         if (!text.len)
             return;
@@ -150,12 +158,12 @@ static const struct jvalue *next_block(const struct jvalue *content, const struc
     return block == content ? NULL : jvalue_next(content, block);
 }
 
-static void put_texts(struct translator *out, const struct jvalue *content, bool in_system)
+static void put_texts(struct translator *out, const struct jvalue *content, enum place place)
 {
     size_t parts = begin_parent(out, "content", JVALUE_ARRAY);
     for (const struct jvalue *block = first_block(content); block;
          block = next_block(content, block))
-        put_text(out, block, in_system);
+        put_text(out, block, place);
     end_parent(out, parts);
 }
 
@@ -172,7 +180,7 @@ static size_t begin_message(struct translator *out, struct str role)
 static void put_system(struct translator *out, const struct jvalue *content)
 {
     size_t message = begin_message(out, STR("system"));
-    put_texts(out, content, true);
+    put_texts(out, content, IN_SYSTEM);
     end_parent(out, message);
 }
 
@@ -180,7 +188,7 @@ static void put_result(struct translator *out, const struct jvalue *block)
 {
     size_t message = begin_message(out, STR("tool"));
     put_member(out, "tool_call_id", block, "tool_use_id");
-    put_texts(out, jvalue_get(block, "content"), false);
+    put_texts(out, jvalue_get(block, "content"), IN_RESULT);
     put_breakpoint(out, block);
     end_parent(out, message);
 }
@@ -198,7 +206,7 @@ static void put_user(struct translator *out, const struct jvalue *content)
         size_t message = begin_message(out, STR("user"));
         size_t parts = begin_parent(out, "content", JVALUE_ARRAY);
         for (; block && !is_type(block, "tool_result"); block = next_block(content, block))
-            put_text(out, block, false);
+            put_text(out, block, IN_TURN);
         end_parent(out, parts);
         end_parent(out, message);
     } while (block);
@@ -227,7 +235,7 @@ static void put_said(struct translator *out, const char *key, const struct jvalu
          block = next_block(content, block))
         if (!is_type(block, "tool_use") && !is_type(block, "thinking") &&
             !is_type(block, "redacted_thinking"))
-            put_text(out, block, false);
+            put_text(out, block, IN_TURN);
     end_parent(out, parts);
 }
 
