@@ -3,13 +3,20 @@
 
 #include "common/jread.h"
 
-/* The text of `object`, which has members, from brace to brace. `limit` is past its end, with no
- * other '}' in between. */
-static inline struct str jspan_object(const struct jvalue *object, const char *limit)
+/* The opening brace of an object that has members. */
+static inline const char *jspan_start(const struct jvalue *object)
 {
     const char *start = jvalue_first(object)->source;
     while (*start != '{')
         start--;
+    return start;
+}
+
+/* The text of `object`, which has members, from brace to brace. `limit` is past its end, with no
+ * other '}' in between. */
+static inline struct str jspan_object(const struct jvalue *object, const char *limit)
+{
+    const char *start = jspan_start(object);
     while (limit[-1] != '}')
         limit--;
     return (struct str){start, (size_t)(limit - start)};

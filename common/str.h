@@ -25,6 +25,13 @@ static inline bool str_equal(struct str a, struct str b)
     return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);
 }
 
+/* By bytes, as memcmp() orders them; a prefix comes first. */
+static inline int str_compare(struct str a, struct str b)
+{
+    int order = a.len && b.len ? memcmp(a.data, b.data, MIN(a.len, b.len)) : 0;
+    return order ? order : (a.len > b.len) - (a.len < b.len);
+}
+
 static inline bool str_is(struct str text, const char *other)
 {
     return str_equal(text, str_from(other));

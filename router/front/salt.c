@@ -2,6 +2,8 @@
 
 #include <openssl/hmac.h>
 
+#include "router/front/splice.h"
+
 #include "common/jspell.h"
 
 /* vLLM caches a medium under the `uuid` that its client gives it, whatever the salt. */
@@ -69,18 +71,8 @@ bool salt_withholds(struct str name)
 
 void salt_splice(struct buf *text, const struct jvalue *body, const struct salt *salt)
 {
-    char *close = memrchr(text->data, '}', text->len);
-    JVALUE_EACH (member, body) {
-        const struct jvalue *next = jvalue_next(body, member);
-        if (salt_withholds(member->key))
-            memset(text->data + (member->source - text->data), ' ',
-                   (size_t)((next ? next->source : close) - member->source));
-    }
-
-    text->len = (size_t)(close - text->data);
-    struct str kept = str_trim(buf_str(text));
-    if (!strchr("{,", kept.data[kept.len - 1]))
-        buf_put(text, STR(","));
+    splice_drop_members(text, body, salt_withholds);
+    splice_reopen(text);
     buf_put(text, STR("\"cache_salt\":\""));
     buf_put(text, salt_text(salt));
     buf_put(text, STR("\"}"));

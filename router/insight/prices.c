@@ -163,9 +163,7 @@ static int read_table(struct reader *reader, struct prices *prices)
 /* An entry begins with its model. */
 static int compare_models(const void *left, const void *right)
 {
-    const struct str *a = left, *b = right;
-    int order = a->len && b->len ? memcmp(a->data, b->data, MIN(a->len, b->len)) : 0;
-    return order ? order : (a->len > b->len) - (a->len < b->len);
+    return str_compare(*(const struct str *)left, *(const struct str *)right);
 }
 
 static int sort_entries(struct prices *prices, struct error *error)

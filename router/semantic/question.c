@@ -1,0 +1,148 @@
+#include "router/semantic/question.h"
+
+#include <ctype.h>
+#include <openssl/evp.h>
+
+#include "common/jspell.h"
+
+/* Values are gathered first: a call to the digest costs more than a short one's bytes. */
+enum { STAGED_BYTES_MAX = 4096 };
+
+struct digest {
+    EVP_MD_CTX *sha;
+    struct buf staged, respelt;
+    const struct jvalue *question; /* the content that is left out */
+    bool failed;
+};
+
+static void flush(struct digest *digest)
+{
+    digest->failed |= digest->staged.failed ||
+                      !EVP_DigestUpdate(digest->sha, digest->staged.data, digest->staged.len);
+    digest->staged.len = 0;
+}
+
+/* With a kind and a length, so that no two values spell the same. */
+static void put(struct digest *digest, unsigned kind, struct str text)
+{
+    uint64_t head = (uint64_t)text.len << 8 | kind;
+    buf_append(&digest->staged, &head, sizeof head);
+    if (digest->staged.len + text.len <= STAGED_BYTES_MAX) {
+        buf_put(&digest->staged, text);
+        return;
+    }
+    flush(digest);
+    digest->failed |= !EVP_DigestUpdate(digest->sha, text.data, text.len);
+}
+
+enum { KIND_NAME = JVALUE_OBJECT + 1, KIND_END, KIND_QUESTION, KIND_NUMERAL };
+
+static void put_value(struct digest *digest, const struct jvalue *value)
+{
+    if (value == digest->question) {
+        put(digest, KIND_QUESTION, STR(""));
+        return;
+    }
+    put(digest, value->type,
+        value->type == JVALUE_STRING ? jspell_shortest(value->spelt, &digest->respelt)
+                                     : value->text);
+    digest->failed |= digest->respelt.failed;
+    JVALUE_EACH (child, value) {
+        if (value->type == JVALUE_OBJECT)
+            put(digest, KIND_NAME, child->key);
+        put_value(digest, child);
+    }
+    if (value->span > 1)
+        put(digest, KIND_END, STR(""));
+}
+
+/* Embeddings hardly tell one number from another, so the question's digits must be equal too. */
+static void put_numerals(struct digest *digest, struct str spelt)
+{
+    for (size_t i = 0; i < spelt.len;) {
+        size_t end = i;
+        while (end < spelt.len && isdigit((unsigned char)spelt.data[end]))
+            end++;
+        if (end > i)
+            put(digest, KIND_NUMERAL, (struct str){spelt.data + i, end - i});
+        if (end > i)
+            i = end;
+        else if (spelt.data[i] == '\\')
+            i += i + 1 < spelt.len && spelt.data[i + 1] == 'u' ? 6 : 2;
+        else
+            i++;
+    }
+}
+
+static bool make_context(struct semantic_question *question, enum api api,
+                         const struct jvalue *body, const struct jvalue *content, struct str asker)
+{
+    struct digest digest = {.sha = EVP_MD_CTX_new(), .question = content};
+    bool made = digest.sha && EVP_DigestInit_ex(digest.sha, EVP_sha256(), NULL);
+    if (made) {
+        put(&digest, api, asker);
+        JVALUE_EACH (member, body) {
+            if (!str_is(member->key, "stream") && !str_is(member->key, "stream_options")) {
+                put(&digest, KIND_NAME, member->key);
+                put_value(&digest, member);
+            }
+        }
+        put_numerals(&digest, buf_str(&question->spelt));
+        flush(&digest);
+        made = !digest.failed && EVP_DigestFinal_ex(digest.sha, question->context, NULL);
+    }
+    EVP_MD_CTX_free(digest.sha);
+    buf_free(&digest.staged);
+    buf_free(&digest.respelt);
+    return made;
+}
+
+/* Whether it asks for more than a stored text can give. */
+static bool wants_more(const struct jvalue *body)
+{
+    const struct jvalue *choice = jvalue_get(body, "tool_choice");
+    struct str mode =
+        jvalue_text(jvalue_is(choice, JVALUE_OBJECT) ? jvalue_get(choice, "type") : choice);
+    return jvalue_number(jvalue_get(body, "n"), 1) != 1 ||
+           jvalue_is(jvalue_get(body, "logprobs"), JVALUE_TRUE) ||
+           jvalue_get(body, "prompt_logprobs") || jvalue_get(body, "audio") ||
+           jvalue_is(jvalue_get(body, "echo"), JVALUE_TRUE) ||
+           (choice && !str_is(mode, "auto") && !str_is(mode, "none"));
+}
+
+static bool add_text(struct buf *spelt, const struct jvalue *text, size_t bytes_max)
+{
+    /* No character is spelt in over six times its bytes. */
+    if (!jvalue_is(text, JVALUE_STRING) || text->spelt.len > 6 * bytes_max)
+        return false;
+    struct buf scratch = {0};
+    buf_put(spelt, spelt->len ? STR("\\n") : STR(""));
+    buf_put(spelt, jspell_shortest(text->spelt, &scratch));
+    bool fits = !scratch.failed && !spelt->failed && spelt->len <= bytes_max;
+    buf_free(&scratch);
+    return fits;
+}
+
+static bool read_text(struct buf *spelt, const struct jvalue *content, size_t bytes_max)
+{
+    if (!jvalue_is(content, JVALUE_ARRAY))
+        return add_text(spelt, content, bytes_max);
+    JVALUE_EACH (part, content)
+        if (!str_is(jvalue_text(jvalue_get(part, "type")), "text") ||
+            !add_text(spelt, jvalue_get(part, "text"), bytes_max))
+            return false;
+    return true;
+}
+
+bool semantic_question_read(struct semantic_question *question, enum api api,
+                            const struct jvalue *body, struct str asker, size_t bytes_max)
+{
+    const struct jvalue *messages = jvalue_get(body, "messages"), *last = NULL;
+    JVALUE_EACH (message, jvalue_is(messages, JVALUE_ARRAY) ? messages : NULL)
+        last = message;
+    const struct jvalue *content = jvalue_get(last, "content");
+    return (api == API_CHAT || api == API_MESSAGES) && !wants_more(body) &&
+           str_is(jvalue_text(jvalue_get(last, "role")), "user") &&
+           read_text(&question->spelt, content, bytes_max) && question->spelt.len &&
+           make_context(question, api, body, content, asker);
+}
