@@ -196,26 +196,32 @@ static void put_message(struct key_chain *chain, const struct jvalue *message, u
     const struct jvalue *content = jvalue_get(message, "content");
     if (content && message->count == 2) {
         put_content(chain, content, str_is(role, "system"));
+        key_chain_end_field(chain, KEY_FIELD_CONTENT);
         return;
     }
     put_fields(chain, message, extras);
     for (size_t i = 0; i < COUNT(bodies); i++)
         put_content(chain, jvalue_get(message, bodies[i]), str_is(role, "system"));
-    JVALUE_EACH (call, jvalue_get(message, "tool_calls"))
+    const struct jvalue *calls = jvalue_get(message, "tool_calls");
+    JVALUE_EACH (call, calls)
         put_tool(chain, call);
+    key_chain_end_field(chain, content && !calls ? KEY_FIELD_CONTENT : KEY_FIELD_MESSAGE);
 }
 
 static void put_conversation(struct key_chain *chain, const struct jvalue *body,
                              const char *system_name, const char *messages_name)
 {
-    JVALUE_EACH (tool, jvalue_get(body, "tools"))
+    JVALUE_EACH (tool, jvalue_get(body, "tools")) {
         put_tool(chain, tool);
+        key_chain_end_field(chain, KEY_FIELD_TOOL);
+    }
 
     const struct jvalue *system = system_name ? jvalue_get(body, system_name) : NULL;
     if (system) {
         key_chain_begin_part(chain, KEY_PART_SYSTEM, false);
         put_role(chain, STR("system"));
         put_content(chain, system, true);
+        key_chain_end_field(chain, KEY_FIELD_SYSTEM);
     }
 
     const struct jvalue *messages = jvalue_get(body, messages_name);
@@ -223,6 +229,7 @@ static void put_conversation(struct key_chain *chain, const struct jvalue *body,
         key_chain_begin_part(chain, KEY_PART_MESSAGES, false);
         put_role(chain, STR("user"));
         key_chain_put(chain, spelling(chain, messages));
+        key_chain_end_field(chain, KEY_FIELD_BARE);
     }
     uint32_t index = 0;
     JVALUE_EACH (message, messages)
@@ -258,20 +265,22 @@ static size_t put_prompt(struct key_chain *chain, const struct jvalue *prompt)
         uint32_t id = number >= 0 && number <= UINT32_MAX ? (uint32_t)number : 0;
         key_chain_put(chain, (struct str){(const char *)&id, sizeof id});
     }
+    key_chain_end_field(chain, KEY_FIELD_BARE);
     return others_weight;
 }
 
 static uint64_t scope_of(struct key_chain *chain, const struct jvalue *body,
                          const struct jvalue *salt)
 {
-    static const char *const names[] = {
-        "cache_salt",           "model",     "reasoning_effort", "thinking",
-        "chat_template_kwargs", "reasoning", "lora_path",        "extra_key"};
     uint64_t scope = 0;
-    for (size_t i = 0; i < COUNT(names); i++) {
-        const struct jvalue *value = i ? jvalue_get(body, names[i]) : salt;
-        if (value && !(value->type == JVALUE_OBJECT && !value->count))
-            scope = key_hash(&scope, sizeof scope, digest_of(chain, value) + i);
+    for (size_t i = 0; i < KEY_OPTIONS; i++) {
+        const struct jvalue *value = i ? jvalue_get(body, key_option_names[i]) : salt;
+        if (!value || (value->type == JVALUE_OBJECT && !value->count))
+            continue;
+        uint64_t digest = digest_of(chain, value);
+        scope = key_hash(&scope, sizeof scope, digest + i);
+        if (chain->key->outline)
+            chain->key->outline->options[i] = (uint32_t)digest | 1;
     }
     return scope;
 }

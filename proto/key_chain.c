@@ -37,6 +37,7 @@ static void add_block(struct key_chain *chain, const char *bytes, size_t len)
     /* Hashed apart and then folded in, so that one block need not wait for the last. */
     uint64_t alone = len == KEY_BLOCK_BYTES ? hash_full_block(bytes) : XXH3_64bits(bytes, len);
     chain->hash = (chain->hash ^ chain->hash >> 29) * XXH_PRIME64_1 + alone;
+    chain->print = 31 * chain->print + alone;
     key->blocks[key->count++] = (struct key_block){.hash = chain->hash,
                                                    .end = (uint32_t)MIN(chain->weight, UINT32_MAX),
                                                    .part = chain->part,
@@ -54,7 +55,9 @@ static void flush(struct key_chain *chain)
 
 void key_chain_begin(struct key_chain *chain, struct key *key)
 {
-    *key = (struct key){.blocks = key->blocks, .capacity = key->capacity};
+    *key = (struct key){.blocks = key->blocks, .capacity = key->capacity, .outline = key->outline};
+    if (key->outline)
+        key_outline_clear(key->outline);
     *chain = (struct key_chain){.key = key, .part = KEY_PART_TOOLS, .block_bytes = KEY_BLOCK_BYTES};
 }
 
@@ -70,12 +73,24 @@ void key_chain_begin_part(struct key_chain *chain, uint32_t part, bool reply)
     chain->reply = reply;
 }
 
+void key_chain_end_field(struct key_chain *chain, enum key_field_kind kind)
+{
+    flush(chain);
+    if (chain->key->outline)
+        key_outline_add_field(chain->key->outline,
+                              (struct key_field){.print = chain->print >> 36,
+                                                 .kind = kind,
+                                                 .reply = chain->reply,
+                                                 .end = (uint32_t)MIN(chain->weight, UINT32_MAX)});
+    chain->print = 0;
+}
+
 void key_chain_start_small(struct key_chain *chain)
 {
     chain->block_bytes = SMALL_BLOCK_BYTES;
 }
 
-void key_chain_put(struct key_chain *chain, struct str bytes)
+static void put_bytes(struct key_chain *chain, struct str bytes)
 {
     while (bytes.len) {
         size_t taken = MIN(bytes.len, chain->block_bytes - chain->staged_bytes);
@@ -90,6 +105,16 @@ void key_chain_put(struct key_chain *chain, struct str bytes)
         }
         bytes = str_skip(bytes, taken);
     }
+}
+
+void key_chain_put(struct key_chain *chain, struct str bytes)
+{
+    struct key *key = chain->key;
+    size_t first = key->count;
+    put_bytes(chain, bytes);
+    if (bytes.len >= KEY_LONG_TEXT_BYTES && key->outline && chain->part != KEY_PART_TOOLS)
+        key_outline_add_text(key->outline, key, bytes, (uint32_t)(chain->weight - bytes.len),
+                             first);
 }
 
 int key_chain_end(struct key_chain *chain, size_t unkeyed_weight)

@@ -1,11 +1,12 @@
 /* Cuts a stream of bytes into a key's chained blocks. */
 #pragma once
 
-#include "proto/key.h"
+#include "proto/key_outline.h"
 
 struct key_chain {
     struct key *key;
     uint64_t hash;
+    uint64_t print;  /* of the present field's blocks alone */
     uint64_t weight; /* each byte adds one; the writer may add more */
     uint32_t part;
     bool reply, failed;
@@ -20,6 +21,8 @@ void key_chain_begin(struct key_chain *chain, struct key *key);
 /* Before anything is put. */
 void key_chain_set_scope(struct key_chain *chain, uint64_t scope);
 void key_chain_begin_part(struct key_chain *chain, uint32_t part, bool reply);
+/* After each tool, system prompt and message. */
+void key_chain_end_field(struct key_chain *chain, enum key_field_kind kind);
 /* Blocks of 64, 64 and 128 bytes come first: a bare prompt has no message edges, and one of a
  * single KV page should still be found again when it has grown. */
 void key_chain_start_small(struct key_chain *chain);

@@ -1,0 +1,233 @@
+#include "router/insight/history.h"
+
+#include <stdlib.h>
+
+enum {
+    UNIT_BYTES = 64,
+    RING_BYTES_PER_SLOT = 64,
+    POSITION_BITS = 44,
+    ANCHORS_MAX = 6 + 2 + 3 * KEY_TEXTS,
+    COMPARED_MAX = 4,
+};
+
+#define POSITION_MASK ((UINT64_C(1) << POSITION_BITS) - 1)
+
+struct entry {
+    struct sighting sighting;
+    struct key_outline outline;
+    struct key_field fields[];
+};
+
+struct history {
+    char *ring;
+    uint64_t ring_units;
+    /* Positions count units for ever, so an old one shows that it has been overwritten. */
+    uint64_t end, end_in_ring;
+    uint64_t slot_mask;
+    uint64_t slots[]; /* an anchor's high bits, and a position */
+};
+
+struct anchors {
+    uint64_t seed;
+    size_t count;
+    uint64_t hashes[ANCHORS_MAX];
+};
+
+static size_t units_of(uint32_t fields)
+{
+    return howmany(sizeof(struct entry) + fields * sizeof(struct key_field), UNIT_BYTES);
+}
+
+struct history *history_new(size_t bytes)
+{
+    size_t units = MAX(bytes / UNIT_BYTES, 2 * units_of(KEY_FIELDS_MAX)), slots = 1;
+    while (2 * slots * RING_BYTES_PER_SLOT <= units * UNIT_BYTES)
+        slots *= 2;
+    struct history *history = calloc(1, sizeof *history + slots * sizeof *history->slots);
+    char *ring = aligned_alloc(UNIT_BYTES, units * UNIT_BYTES);
+    if (!history || !ring) {
+        free(history);
+        free(ring);
+        return NULL;
+    }
+    /* Touched now, so that no request pays for the page faults. */
+    explicit_bzero(ring, units * UNIT_BYTES);
+    explicit_bzero(history->slots, slots * sizeof *history->slots);
+    /* An empty slot then reads as long overwritten. */
+    *history = (struct history){
+        .ring = ring, .ring_units = units, .end = 2 * units, .slot_mask = slots - 1};
+    return history;
+}
+
+void history_free(struct history *history)
+{
+    if (history)
+        free(history->ring);
+    free(history);
+}
+
+/* ---- Anchors ---- */
+
+static void add_anchor(struct anchors *anchors, uint64_t print)
+{
+    unsigned __int128 product =
+        (unsigned __int128)(print ^ anchors->seed) * UINT64_C(0x9e3779b97f4a7c15);
+    anchors->hashes[anchors->count++] = (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* The number of fields through the last reply among the first `count`. */
+static uint32_t through_last_reply(const struct key_outline *outline, uint32_t count)
+{
+    while (count && !outline->fields[count - 1].reply)
+        count--;
+    return count;
+}
+
+/* Of a prompt that ends after these blocks and fields. */
+static void add_ending(struct anchors *anchors, const struct key *key, size_t blocks,
+                       uint32_t fields)
+{
+    uint32_t replied = through_last_reply(key->outline, fields);
+    add_anchor(anchors, key->blocks[blocks - 1].hash);
+    add_anchor(anchors, key->outline->fields[fields - 1].print);
+    if (replied)
+        add_anchor(anchors, key->outline->fields[replied - 1].print);
+}
+
+static void add_opening(struct anchors *anchors, const struct key_outline *outline)
+{
+    for (size_t i = KEY_TEXTS; i--;) {
+        const struct key_text *text = &outline->texts[i];
+        if (!text->bytes)
+            continue;
+        /* The same offset for all lengths between two powers of two. */
+        size_t middle = KEY_SAMPLES / 4;
+        add_anchor(anchors, text->tail[middle].print);
+        add_anchor(anchors, text->head[middle].print);
+        add_anchor(anchors, text->head[0].print);
+    }
+    /* One of the least and the greatest survives a change to any tool, in any order. */
+    uint32_t least = UINT32_MAX, greatest = 0;
+    for (uint32_t i = 0; i < outline->count && outline->fields[i].kind == KEY_FIELD_TOOL; i++) {
+        least = MIN(least, (uint32_t)outline->fields[i].print);
+        greatest = MAX(greatest, (uint32_t)outline->fields[i].print);
+    }
+    if (least <= greatest) {
+        add_anchor(anchors, least);
+        add_anchor(anchors, greatest);
+    }
+}
+
+static void begin_anchors(struct anchors *anchors, const struct key *key, uint64_t tenant)
+{
+    anchors->seed = tenant ^ (uint64_t)key->outline->options[0] << 32;
+    anchors->count = 0;
+}
+
+static bool is_outlined(const struct key *key)
+{
+    return key->count && key->outline->count && !key->outline->failed;
+}
+
+size_t history_previous_turn(const struct key *key)
+{
+    size_t blocks = key->count;
+    while (blocks && !key->blocks[blocks - 1].reply)
+        blocks--;
+    while (blocks && key->blocks[blocks - 1].reply)
+        blocks--;
+    return blocks;
+}
+
+/* ---- Adding and finding ---- */
+
+void history_add(struct history *history, const struct key *key, const struct sighting *sighting)
+{
+    if (!is_outlined(key))
+        return;
+    const struct key_outline *outline = key->outline;
+    size_t units = units_of(outline->count), left = history->ring_units - history->end_in_ring;
+    if (units > left) {
+        history->end += left;
+        history->end_in_ring = 0;
+    }
+
+    struct anchors anchors;
+    begin_anchors(&anchors, key, sighting->tenant);
+    add_ending(&anchors, key, key->count, outline->count);
+    add_opening(&anchors, outline);
+    for (size_t i = 0; i < anchors.count; i++)
+        history->slots[anchors.hashes[i] & history->slot_mask] =
+            (anchors.hashes[i] & ~POSITION_MASK) | history->end;
+
+    struct entry *entry = (struct entry *)(history->ring + history->end_in_ring * UNIT_BYTES);
+    entry->sighting = *sighting;
+    entry->outline = *outline;
+    entry->outline.fields =
+        memcpy(entry->fields, outline->fields, outline->count * sizeof *entry->fields);
+    history->end += units;
+    history->end_in_ring += units;
+}
+
+static const struct entry *entry_at(const struct history *history, uint64_t anchor)
+{
+    uint64_t slot = history->slots[anchor & history->slot_mask];
+    uint64_t age = history->end - (slot & POSITION_MASK);
+    if ((slot ^ anchor) & ~POSITION_MASK || age > history->ring_units)
+        return NULL;
+    uint64_t unit = history->end_in_ring - age + (age > history->end_in_ring) * history->ring_units;
+    return (const struct entry *)(history->ring + unit * UNIT_BYTES);
+}
+
+/* Returns whether no other prompt could say more. */
+static bool consider(struct kindred *kindred, const struct key *key, enum api api,
+                     const struct sighting *sighting, const struct entry *entry,
+                     uint32_t previous_weight)
+{
+    struct kin kin = {overlap_of(key->outline, &entry->outline, api), entry->sighting};
+    bool was_before = entry->sighting.sent_us <= sighting->sent_us;
+    if (was_before && kin.overlap.shared > kindred->longest_shared.overlap.shared)
+        kindred->longest_shared = kin;
+    if (kin.overlap.moved && kin_reusable(&kin) > kin_reusable(&kindred->most_reusable))
+        kindred->most_reusable = kin;
+    return was_before && kin.overlap.continues && kin.overlap.shared >= previous_weight;
+}
+
+struct kindred history_find(const struct history *history, const struct key *key, enum api api,
+                            const struct sighting *sighting)
+{
+    struct kindred kindred = {0};
+    if (!is_outlined(key))
+        return kindred;
+    const struct key_outline *outline = key->outline;
+    size_t previous_blocks = history_previous_turn(key);
+    uint32_t previous_fields = through_last_reply(outline, outline->count);
+    while (previous_fields && outline->fields[previous_fields - 1].reply)
+        previous_fields--;
+    bool has_previous = previous_blocks && previous_fields;
+
+    /* The likeliest first. */
+    struct anchors anchors;
+    begin_anchors(&anchors, key, sighting->tenant);
+    if (has_previous)
+        add_ending(&anchors, key, previous_blocks, previous_fields);
+    add_ending(&anchors, key, key->count, outline->count);
+    add_opening(&anchors, outline);
+    for (size_t i = 0; i < anchors.count; i++)
+        __builtin_prefetch(&history->slots[anchors.hashes[i] & history->slot_mask]);
+
+    const struct entry *compared[COMPARED_MAX];
+    uint32_t enough = outline->fields[(has_previous ? previous_fields : outline->count) - 1].end;
+    for (size_t i = 0, count = 0; i < anchors.count && count < COMPARED_MAX; i++) {
+        const struct entry *entry = entry_at(history, anchors.hashes[i]);
+        for (size_t j = 0; j < count; j++)
+            entry = entry == compared[j] ? NULL : entry;
+        if (!entry || entry->sighting.tenant != sighting->tenant ||
+            entry->outline.options[0] != outline->options[0])
+            continue;
+        compared[count++] = entry;
+        if (consider(&kindred, key, api, sighting, entry, enough))
+            return (struct kindred){.longest_shared = kindred.longest_shared};
+    }
+    return kindred;
+}

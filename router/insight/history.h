@@ -1,0 +1,47 @@
+/* The outlines of recent prompts, and a way to find those that a new prompt is like.
+ *
+ * Outlines lie in a ring of fixed size. A table leads from anchors (a whole prompt, its last
+ * message, its last reply, its tools, samples of its long texts) to the newest outline that has
+ * each. An anchor is a hint, and losing one costs only an explanation. One thread at a time. */
+#pragma once
+
+#include "router/insight/overlap.h"
+
+/* Who sent a prompt, and what became of it. */
+struct sighting {
+    uint64_t tenant;
+    uint64_t number; /* the caller's own */
+    int64_t sent_us;
+    uint32_t worker, worker_losses;
+    double tokens_per_weight;
+};
+
+struct kin {
+    struct overlap overlap;
+    struct sighting sighting;
+};
+
+/* Either is zeroed if there is none. */
+struct kindred {
+    struct kin longest_shared; /* of those sent before */
+    struct kin most_reusable;  /* had nothing changed */
+};
+
+struct history;
+
+/* NULL when out of memory. */
+struct history *history_new(size_t bytes);
+void history_free(struct history *history);
+
+/* Both take a key with an outline. Only prompts of the same tenant and cache salt are kin. */
+struct kindred history_find(const struct history *history, const struct key *key, enum api api,
+                            const struct sighting *sighting);
+void history_add(struct history *history, const struct key *key, const struct sighting *sighting);
+
+/* The number of blocks before the last reply: the prompt of the turn before. 0 without a reply. */
+size_t history_previous_turn(const struct key *key);
+
+static inline uint32_t kin_reusable(const struct kin *kin)
+{
+    return kin->overlap.shared + kin->overlap.moved + kin->overlap.answer;
+}

@@ -1,0 +1,171 @@
+#include "router/insight/overlap.h"
+
+#include <stdio.h>
+
+/* The prints of some fields, by open addressing. */
+struct print_set {
+    uint32_t mask;
+    uint32_t slots[2 * KEY_FIELDS_MAX];
+};
+
+#define TAKEN (UINT32_C(1) << 31)
+
+static uint32_t *slot_of(struct print_set *set, uint32_t print)
+{
+    uint32_t i = print & set->mask;
+    while (set->slots[i] && set->slots[i] != (print | TAKEN))
+        i = (i + 1) & set->mask;
+    return &set->slots[i];
+}
+
+static void fill(struct print_set *set, const struct key_field *fields, uint32_t count)
+{
+    for (set->mask = 1; set->mask + 1 < 2 * count;)
+        set->mask = 2 * set->mask + 1;
+    memset(set->slots, 0, (set->mask + 1) * sizeof *set->slots);
+    for (uint32_t i = 0; i < count; i++)
+        *slot_of(set, fields[i].print) = fields[i].print | TAKEN;
+}
+
+static uint32_t start_of(const struct key_outline *outline, uint32_t field)
+{
+    return field ? outline->fields[field - 1].end : 0;
+}
+
+static uint32_t replies_from(const struct key_outline *outline, uint32_t field)
+{
+    uint32_t end = field;
+    while (end < outline->count && outline->fields[end].reply)
+        end++;
+    return start_of(outline, end) - start_of(outline, field);
+}
+
+/* In bytes of a text; `common` includes `shared`. */
+struct text_overlap {
+    uint32_t shared, common;
+};
+
+static struct text_overlap compare_texts(const struct key_text *now, const struct key_text *earlier)
+{
+    uint32_t step = MAX(now->step, earlier->step), bytes = MIN(now->bytes, earlier->bytes);
+    uint32_t shared = 0, heads = 0, tails = 0, reach = 0;
+    bool moved = false;
+    for (uint32_t i = step / now->step, j = step / earlier->step, k = 1;
+         k * i < key_text_samples(now) && k * j < key_text_samples(earlier); k++) {
+        struct key_sample a = now->head[k * i], b = earlier->head[k * j];
+        reach += step;
+        heads += a.print == b.print ? step : 0;
+        shared = a.print == b.print && a.prefix == b.prefix ? reach : shared;
+        moved |= a.print == b.print && a.prefix != b.prefix;
+        a = now->tail[k * i], b = earlier->tail[k * j];
+        tails += a.print == b.print && a.prefix != b.prefix ? step : 0;
+    }
+    /* A like ending alone is only a footer. */
+    if (!moved && !tails)
+        return (struct text_overlap){shared, shared};
+    uint32_t common = MAX(heads, shared + tails);
+    bool throughout = common >= reach && now->tail[0].print == earlier->tail[0].print;
+    return (struct text_overlap){shared, throughout ? bytes : MIN(common + step / 2, bytes)};
+}
+
+/* For a text whose field as a whole is not in the earlier prompt. */
+static void add_text(struct overlap *overlap, const struct key_text *text,
+                     const struct key_outline *earlier)
+{
+    struct text_overlap best = {0};
+    for (size_t i = 0; i < KEY_TEXTS; i++) {
+        const struct key_text *other = &earlier->texts[i];
+        if (!other->bytes || other->field < overlap->field)
+            continue;
+        struct text_overlap found = compare_texts(text, other);
+        best = found.common > best.common ? found : best;
+    }
+    if (best.shared)
+        overlap->shared = MAX(overlap->shared, text->start + best.shared);
+    overlap->moved += best.common - best.shared;
+}
+
+static void add_later_fields(struct overlap *overlap, const struct key_outline *now,
+                             const struct key_outline *earlier)
+{
+    struct print_set set;
+    uint32_t first = overlap->field, last_print = earlier->fields[earlier->count - 1].print;
+    fill(&set, earlier->fields + first, earlier->count - first);
+    for (uint32_t i = first; i < now->count; i++) {
+        if (*slot_of(&set, now->fields[i].print))
+            overlap->moved += now->fields[i].end - start_of(now, i);
+        if (now->fields[i].print == last_print)
+            overlap->answer = replies_from(now, i + 1);
+    }
+    for (const struct key_text *text = now->texts; text < now->texts + KEY_TEXTS; text++)
+        if (text->bytes && text->field >= first && text->field < now->count &&
+            !*slot_of(&set, now->fields[text->field].print))
+            add_text(overlap, text, earlier);
+}
+
+/* Where one prompt has a tool or a system prompt and the other has gone on, that is the place. */
+static struct place place_of(const struct key_outline *now, const struct key_outline *earlier,
+                             uint32_t field, enum api api)
+{
+    struct key_field ours = now->fields[field], theirs = earlier->fields[field];
+    enum key_field_kind kind = MIN(ours.kind, theirs.kind);
+    if (kind == KEY_FIELD_TOOL)
+        return (struct place){.sort = PLACE_FIELD, .kind = kind, .index = field, .api = api};
+    if (kind != KEY_FIELD_SYSTEM)
+        kind = ours.kind == KEY_FIELD_CONTENT &&
+                       (theirs.kind != ours.kind || theirs.reply != ours.reply)
+                   ? KEY_FIELD_MESSAGE
+                   : ours.kind;
+    uint32_t first_message = 0;
+    while (first_message < field && now->fields[first_message].kind <= KEY_FIELD_SYSTEM)
+        first_message++;
+    return (struct place){
+        .sort = PLACE_FIELD, .kind = kind, .index = field - first_message, .api = api};
+}
+
+struct overlap overlap_of(const struct key_outline *now, const struct key_outline *earlier,
+                          enum api api)
+{
+    uint32_t same = 0, both = MIN(now->count, earlier->count);
+    while (same < both && now->fields[same].print == earlier->fields[same].print)
+        same++;
+    struct overlap overlap = {
+        .shared = start_of(now, same), .continues = same == earlier->count, .field = same};
+    if (overlap.continues)
+        overlap.answer = replies_from(now, same);
+    if (same < both) {
+        overlap.place = place_of(now, earlier, same, api);
+        add_later_fields(&overlap, now, earlier);
+    }
+    for (uint16_t i = 0; i < KEY_OPTIONS; i++)
+        if (now->options[i] != earlier->options[i])
+            return (struct overlap){.moved = overlap.shared + overlap.moved,
+                                    .answer = overlap.answer,
+                                    .place = {.sort = PLACE_OPTION, .index = i}};
+    return overlap;
+}
+
+const char *place_member(struct place place)
+{
+    bool responses = place.api == API_RESPONSES;
+    if (place.sort == PLACE_OPTION)
+        return key_option_names[place.index];
+    if (place.kind == KEY_FIELD_TOOL)
+        return "tools";
+    if (place.kind == KEY_FIELD_SYSTEM)
+        return responses ? "instructions" : "system";
+    if (responses || place.api == API_EMBEDDINGS)
+        return "input";
+    return place.api == API_COMPLETIONS ? "prompt" : "messages";
+}
+
+const char *place_format(struct place place, char text[PLACE_TEXT_BYTES])
+{
+    if (place.sort == PLACE_OPTION || place.kind == KEY_FIELD_SYSTEM ||
+        place.kind == KEY_FIELD_BARE)
+        snprintf(text, PLACE_TEXT_BYTES, "%s", place_member(place));
+    else
+        snprintf(text, PLACE_TEXT_BYTES, "%s[%u]%s", place_member(place), place.index,
+                 place.kind == KEY_FIELD_CONTENT ? ".content" : "");
+    return text;
+}
