@@ -4,8 +4,6 @@
 
 #include "common/jspan.h"
 
-#define BILLING_LINE "x-anthropic-billing-header:"
-
 static char *writable(struct buf *text, const char *at)
 {
     return text->data + (at - text->data);
@@ -79,7 +77,7 @@ static bool drop_billing_line(struct splice_plan *plan, struct buf *text,
 {
     const struct jvalue *block = jvalue_is(system, JVALUE_ARRAY) ? jvalue_first(system) : NULL;
     const struct jvalue *string = block ? jvalue_get(block, "text") : system;
-    if (!jvalue_is(string, JVALUE_STRING) || !str_starts(string->spelt, BILLING_LINE))
+    if (!jvalue_is(string, JVALUE_STRING) || !str_starts(string->spelt, API_BILLING_LINE))
         return false;
     struct str rest = after_first_line(string->spelt);
     const struct jvalue *next = block ? jvalue_next(system, block) : NULL;
