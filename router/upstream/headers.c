@@ -1,6 +1,7 @@
 #include "router/upstream/headers.h"
 
 #include "common/random.h"
+#include "proto/api.h"
 
 void headers_put_request_id(struct buf *out, const struct http_head *request, uint64_t *random)
 {
@@ -17,6 +18,13 @@ void headers_put_request_id(struct buf *out, const struct http_head *request, ui
     }
     buf_put(out, STR("x-request-id: "));
     buf_put(out, id);
+    buf_put(out, STR("\r\n"));
+}
+
+void headers_put_tenant(struct buf *out, uint64_t tenant_id)
+{
+    buf_put(out, STR(API_TENANT_HEADER ": "));
+    buf_put_decimal(out, tenant_id);
     buf_put(out, STR("\r\n"));
 }
 
