@@ -11,6 +11,7 @@ static const char summary[] =
 
 static const char examples[] =
     "  warmpath-router --worker http://10.0.0.1:8000 --worker http://10.0.0.2:8000\n"
+    "  warmpath-router --k8s-service inference/vllm --listen :8080 --log-format json\n"
     "  warmpath-router --config router.yaml --listen :8080 --redis redis://cache:6379/2";
 
 static const char *const isolation_names[] = {"strict", "best-effort", "off", NULL};
@@ -25,6 +26,7 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
     *config = (struct config){0};
     const struct option_spec specs[] = {
         {"worker", OPTION_LIST, &config->workers, "URL", .help = "A worker's address. Repeats."},
+        MEMBERSHIP_OPTIONS(&config->membership),
         {"listen", OPTION_TEXT, &config->listen, "HOST:PORT", "127.0.0.1:8080",
          .help = "Where clients call."},
         {"admin", OPTION_TEXT, &config->admin, "HOST:PORT", "127.0.0.1:9090",
@@ -89,6 +91,10 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
          .help = "How long open calls then have to finish."},
         {"log-level", OPTION_CHOICE, &config->log_level, NULL, "info", "What to log.",
          .choices = log_level_names},
+        {"log-format", OPTION_CHOICE, &config->log_format, NULL, "text", "How to log.",
+         .choices = log_format_names},
+        {"check-config", OPTION_BOOL, &config->only_check,
+         .help = "Read every setting and file, open no socket, and exit with 0 or the error."},
     };
 
     struct option_spec *kept = malloc(sizeof specs);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/options.h"
+#include "router/membership_settings.h"
 
 /* How tenants' caches are kept apart. */
 enum isolation {
@@ -14,6 +15,9 @@ struct config {
     const char *listen, *admin, *redis, *redis_password_file, *admin_token_file, *worker_key_file;
     const char *api_keys, *salt_secret_file, *tls_cert, *tls_key, *ca_file;
     struct option_list workers;
+    struct membership_settings membership;
+    int log_format;
+    bool only_check;
     int isolation, policy, log_level;
     int64_t threads, index_mib, highest_priority;
     bool kv_events, tls_verify;

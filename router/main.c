@@ -20,6 +20,7 @@ int main(int argc, char **argv)
     struct error error;
     enum options_result parsed = config_read(&router.config, argc, argv, &error);
     int status = parsed == OPTIONS_BAD ? 2 : 0;
+    log_set_format(router.config.log_format);
     if (parsed == OPTIONS_RUN) {
         log_set_level(router.config.log_level);
         signal(SIGPIPE, SIG_IGN);
@@ -27,7 +28,9 @@ int main(int argc, char **argv)
         keep_freed_memory();
         status = router_run(&router, &error) ? 1 : 0;
     }
-    if (status)
+    if (status && router.config.log_format == LOG_FORMAT_JSON)
+        log_error("%s", error.message);
+    else if (status)
         fprintf(stderr, "warmpath-router: %s\n", error.message);
     config_free(&router.config);
     return status;

@@ -33,6 +33,11 @@ static bool knows_fleet(const struct router *router)
 static void advance(struct router *router)
 {
     const struct config *config = &router->config;
+    /* The time for the first probes runs from when there are workers to probe. */
+    if (router->phase == ROUTER_STARTING && !membership_has_listed(&router->membership)) {
+        router->phase_began_us = clock_now_us();
+        return;
+    }
     int64_t spent_us = clock_now_us() - router->phase_began_us;
     if (router->phase == ROUTER_STARTING &&
         (knows_fleet(router) || spent_us > config->health_timeout_us)) {
@@ -100,10 +105,16 @@ static int start(struct router *router, struct error *error)
     if (!(router->jreader = jreader_new()) || !(router->fleet = fleet_new(&router->loop, config)))
         return error_set(error, "out of memory");
     if (reload_apply(router, config, error) ||
-        (config->redis && !(router->sharing = sharing_start(router, error))) ||
+        membership_init(&router->membership, router, &config->membership, error))
+        return -1;
+    /* Files are read above this line, and sockets opened below it. */
+    if (config->only_check)
+        return reload_check_rest(config, error);
+    if ((config->redis && !(router->sharing = sharing_start(router, error))) ||
         open_lanes(router, error) || admin_start(router, error))
         return -1;
 
+    membership_start(&router->membership);
     router->phase_began_us = clock_now_us();
     uv_signal_start(&router->signals[0], on_signal, SIGTERM);
     uv_signal_start(&router->signals[1], on_signal, SIGINT);
@@ -119,6 +130,7 @@ static void stop(struct router *router)
         lane_close(&router->lanes[i]);
     if (router->admin)
         http_server_close(router->admin);
+    membership_stop(&router->membership);
     sharing_stop(router->sharing);
     if (router->fleet) {
         FLEET_EACH (worker, router->fleet)
@@ -131,6 +143,7 @@ static void stop(struct router *router)
     uv_run(&router->loop, UV_RUN_DEFAULT);
     uv_loop_close(&router->loop);
 
+    membership_free(&router->membership);
     sharing_free(router->sharing);
     if (router->fleet)
         fleet_free(router->fleet);
@@ -154,7 +167,7 @@ int router_run(struct router *router, struct error *error)
     }
 
     int result = start(router, error);
-    if (!result)
+    if (!result && !router->config.only_check)
         uv_run(&router->loop, UV_RUN_DEFAULT);
     stop(router);
     return result;

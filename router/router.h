@@ -3,6 +3,7 @@
 
 #include "proto/http_server.h"
 #include "router/front/credentials.h"
+#include "router/membership.h"
 #include "router/upstream/fleet.h"
 
 enum router_phase {
@@ -25,6 +26,7 @@ struct router {
     size_t lane_count, lanes_wanted;
 
     struct http_budget budget;
+    struct membership membership;
 
     /* The control thread's. */
     uv_loop_t loop;

@@ -56,6 +56,11 @@ void relay_give_up(struct relay *relay)
     }
 }
 
+static struct demand *demand_of(const struct relay *relay)
+{
+    return &relay->lane->router->membership.demand;
+}
+
 void relay_resume(struct placement *placement)
 {
     struct relay *relay = CONTAINER_OF(placement, struct relay, placement);
@@ -64,8 +69,10 @@ void relay_resume(struct placement *placement)
     if (placement->worker) {
         attempt_start(relay);
     } else {
+        /* A first worker has come, or the last has gone. */
+        demand_leave(demand_of(relay), &relay->waiter, false);
         attempt_cancel(relay);
-        relay_give_up(relay);
+        relay_submit(relay);
     }
 }
 
@@ -103,21 +110,13 @@ static enum obstacle bind_to_response(struct relay *relay, const struct fleet *f
     return OBSTACLE_NONE;
 }
 
-/* SGLang names an adapter BASE:ADAPTER, and lists it as ADAPTER. */
-static const struct model *find_model(const struct fleet *fleet, struct str name)
-{
-    const struct model *model = fleet_model(fleet, name);
-    str_cut(&name, ':');
-    return model || !name.len ? model : fleet_model(fleet, name);
-}
-
 /* Under the lock. */
 static enum obstacle choose_group(struct relay *relay, const struct fleet *fleet)
 {
     const struct model *model = fleet->any_model;
     if (!model->members[API_NONE])
         return OBSTACLE_NO_WORKER;
-    if (relay->model.len && !(model = find_model(fleet, buf_str(&relay->model))))
+    if (relay->model.len && !(model = fleet_find_model(fleet, buf_str(&relay->model))))
         return fleet->any_model->members[API_NONE] < fleet->worker_count ? OBSTACLE_MODEL_UNHEARD
                                                                          : OBSTACLE_UNKNOWN_MODEL;
     enum api group = relay->needs_salting ? relay->api : API_NONE;
@@ -166,8 +165,20 @@ void relay_submit(struct relay *relay)
         decision = route_submit(fleet->route, &relay->placement.request, now_us);
     if (decision == ROUTE_SENT)
         fleet_place(fleet, &relay->placement);
+    /* A worker's own error is an answer, and a stored response has but one worker. */
+    if (decision == ROUTE_UNSERVED && !relay->stored_response &&
+        (obstacle || !relay->fetch.reached)) {
+        decision = demand_join(demand_of(relay), &relay->waiter, &relay->placement,
+                               buf_str(&relay->model));
+        obstacle = decision == ROUTE_UNSERVED ? obstacle : OBSTACLE_NONE;
+    }
     fleet_unlock(fleet, now_us);
 
+    if (relay->waiter.placement) {
+        http_call_set_alarm(relay->call,
+                            MAX(relay->arrived_us + demand_of(relay)->wait_us - now_us, 0));
+        return;
+    }
     relay->in_route = decision == ROUTE_SENT || decision == ROUTE_HELD;
     if (obstacle)
         meet_obstacle(relay, obstacle);
@@ -187,6 +198,11 @@ void relay_submit(struct relay *relay)
 static void on_alarm(void *context)
 {
     struct relay *relay = context;
+    if (demand_leave(demand_of(relay), &relay->waiter, true)) {
+        relay_refuse(relay, 503, "no_worker", "no worker for this model came up within %g s",
+                     (double)demand_of(relay)->wait_us / SECOND_US);
+        return;
+    }
     if (!relay->in_route) {
         relay_submit(relay);
         return;
@@ -200,6 +216,7 @@ static void on_alarm(void *context)
 static void on_client_gone(void *context)
 {
     struct relay *relay = context;
+    demand_leave(demand_of(relay), &relay->waiter, false);
     attempt_cancel(relay);
     relay_free(relay, COUNTERS_CLIENT_LEFT);
 }

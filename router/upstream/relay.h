@@ -28,6 +28,7 @@ struct relay {
     enum api api;
     int64_t arrived_us;
     bool in_route, awaited_response;
+    struct demand_waiter waiter;
     struct buf request_headers; /* begins with the request id's line */
     size_t id_line_len;
 
