@@ -52,6 +52,9 @@ $(OUT)/lib/router.a: $(call library,router)
 $(OUT)/lib/worker.a: $(call library,worker)
 $(OUT)/lib/bench.a: $(call library,bench)
 
+# The assembler includes these, which the compiler's list of dependencies does not show.
+$(OUT)/obj/router/insight/dashboard.o: $(wildcard router/insight/dashboard/*)
+
 # What each top folder may use, in link order.
 USES_common := $(OUT)/lib/common.a
 USES_proto := $(OUT)/lib/proto.a $(USES_common)

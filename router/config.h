@@ -19,6 +19,8 @@ struct config {
     int log_format;
     bool only_check;
     int isolation, policy, log_level;
+    const char *prices;
+    int64_t recent_requests;
     int64_t threads, index_mib, highest_priority;
     bool kv_events, tls_verify;
 

@@ -8,6 +8,7 @@
 #include "proto/address.h"
 #include "router/front/admin.h"
 #include "router/front/lane.h"
+#include "router/insight/insight.h"
 #include "router/reload.h"
 #include "router/upstream/monitor.h"
 #include "router/upstream/sharing.h"
@@ -104,6 +105,9 @@ static int start(struct router *router, struct error *error)
     router->budget.connections_max = (size_t)config->connections_max;
     if (!(router->jreader = jreader_new()) || !(router->fleet = fleet_new(&router->loop, config)))
         return error_set(error, "out of memory");
+    if (!(router->insight = insight_new(config->prices, (size_t)config->recent_requests,
+                                        router->fleet->route, error)))
+        return -1;
     if (reload_apply(router, config, error) ||
         membership_init(&router->membership, router, &config->membership, error))
         return -1;
@@ -145,6 +149,7 @@ static void stop(struct router *router)
 
     membership_free(&router->membership);
     sharing_free(router->sharing);
+    insight_free(router->insight);
     if (router->fleet)
         fleet_free(router->fleet);
     free(router->lanes);

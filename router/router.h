@@ -21,6 +21,7 @@ struct router {
     char **argv;
     struct tls_context *server_tls, *client_tls;
     struct fleet *fleet;
+    struct insight *insight;
     struct sharing *sharing; /* NULL without Redis */
     struct lane *lanes;
     size_t lane_count, lanes_wanted;

@@ -129,15 +129,12 @@ static bool read_body(struct relay *relay, const struct api_key *caller)
 static void route_call(struct lane *lane, struct http_call *call, enum api api,
                        const struct api_key *caller)
 {
-    struct relay *relay = relay_new(lane, call, api);
+    struct relay *relay = relay_new(lane, call, api, caller);
     if (!relay) {
         refuse(lane, call, 503, "overloaded", "out of memory");
         return;
     }
     struct route_request *request = &relay->placement.request;
-    request->tenant = caller ? caller->tenant_id : 0;
-    if (caller)
-        headers_put_tenant(&relay->request_headers, caller->tenant_id);
     relay->stored_response = response_id_of(api_response_id(call->head->path));
     if (!read_priority(lane, call->head, &request->priority)) {
         relay_refuse(relay, 400, "bad_priority", "x-warmpath-priority must be a whole number");

@@ -1,18 +1,19 @@
 /* One attempt on one worker: its reply is relayed, or it fails and the relay tries elsewhere. */
 #include "router/upstream/relay.h"
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "router/upstream/sharing.h"
 
 enum { ERROR_BODY_BYTES_MAX = 64 * 1024 };
 
 /* How an attempt ended, for the worker's health. */
-enum verdict {
-    VERDICT_NONE, /* the client's doing, or the worker was only busy */
-    VERDICT_SERVED,
-    VERDICT_SUSPECT, /* it failed, but the request may be what breaks any worker */
-    VERDICT_FAULT,
-    VERDICT_UNREACHABLE,
+enum conduct {
+    CONDUCT_NONE, /* the client's doing, or the worker was only busy */
+    CONDUCT_SERVED,
+    CONDUCT_SUSPECT, /* it failed, but the request may be what breaks any worker */
+    CONDUCT_FAULT,
+    CONDUCT_UNREACHABLE,
 };
 
 static struct relay *owner(struct http_fetch *fetch)
@@ -20,18 +21,18 @@ static struct relay *owner(struct http_fetch *fetch)
     return CONTAINER_OF(fetch, struct relay, fetch);
 }
 
-static void judge(struct relay *relay, enum verdict verdict, int64_t now_us)
+static void judge(struct relay *relay, enum conduct conduct, int64_t now_us)
 {
     struct fleet *fleet = relay->lane->router->fleet;
     struct upstream *worker = relay->worker;
-    if (verdict == VERDICT_SUSPECT) {
+    if (conduct == CONDUCT_SUSPECT) {
         relay->suspects[relay->suspect_count++] = worker->identity;
-    } else if (verdict == VERDICT_FAULT) {
+    } else if (conduct == CONDUCT_FAULT) {
         fleet_blame(fleet, worker, now_us);
-    } else if (verdict == VERDICT_UNREACHABLE) {
+    } else if (conduct == CONDUCT_UNREACHABLE) {
         worker->counts.faults++;
         fleet_probed(fleet, worker, PROBE_UNREACHABLE, now_us);
-    } else if (verdict == VERDICT_SERVED) {
+    } else if (conduct == CONDUCT_SERVED) {
         health_served(&worker->health, now_us);
     }
 }
@@ -47,8 +48,26 @@ static void convict_suspects(struct relay *relay, int64_t now_us)
     }
 }
 
+/* While the placement still keeps the worker alive. */
+static void note_ending(const struct relay *relay, enum route_outcome outcome)
+{
+    const struct ending ending = {
+        .model = buf_str(&relay->model),
+        .api = relay->api,
+        .trail = &relay->trail,
+        .request = &relay->placement.request,
+        .worker = relay->worker,
+        .usage = &relay->reply.usage,
+        .outcome = outcome,
+        .earlier_attempts = relay->failed_attempts,
+        .arrived_us = relay->arrived_us,
+        .now_us = clock_now_us(),
+    };
+    insight_note(relay->lane->router->insight, &ending);
+}
+
 /* The one place where an attempt gives back its connection and its load. */
-static void end_attempt(struct relay *relay, enum route_outcome outcome, enum verdict verdict)
+static void end_attempt(struct relay *relay, enum route_outcome outcome, enum conduct conduct)
 {
     if (!relay->in_route)
         return;
@@ -56,6 +75,7 @@ static void end_attempt(struct relay *relay, enum route_outcome outcome, enum ve
     struct route_request *request = &relay->placement.request;
     http_fetch_cancel(&relay->fetch);
     reply_watch_end(&relay->reply, relay->lane->jreader);
+    note_ending(relay, outcome);
     const struct reply_usage *usage = &relay->reply.usage;
     const struct route_result result = {.outcome = outcome,
                                         .prompt_tokens = usage->prompt_tokens,
@@ -72,9 +92,9 @@ static void end_attempt(struct relay *relay, enum route_outcome outcome, enum ve
             counts->cached_tokens += (uint64_t)usage->cached_tokens;
             counts->predicted_tokens += (uint64_t)MIN(request->cached_tokens, usage->prompt_tokens);
         }
-        judge(relay, verdict, now_us);
+        judge(relay, conduct, now_us);
     }
-    if (verdict == VERDICT_SERVED)
+    if (conduct == CONDUCT_SERVED)
         convict_suspects(relay, now_us);
     if (relay->placement.worker)
         relay->placement.worker->placements--;
@@ -87,7 +107,7 @@ static void end_attempt(struct relay *relay, enum route_outcome outcome, enum ve
 
 void attempt_cancel(struct relay *relay)
 {
-    end_attempt(relay, ROUTE_CANCELLED, VERDICT_NONE);
+    end_attempt(relay, ROUTE_CANCELLED, CONDUCT_NONE);
 }
 
 static int status_of(const struct relay *relay)
@@ -140,7 +160,8 @@ static void note_first_token(struct relay *relay)
     route_first_token(router->fleet->route, &relay->placement.request, now_us);
     convict_suspects(relay, now_us);
     fleet_unlock(router->fleet, now_us);
-    histogram_add(&relay->lane->counters.first_token, now_us - relay->arrived_us);
+    relay->trail.first_token_us = now_us - relay->arrived_us;
+    histogram_add(&relay->lane->counters.first_token, relay->trail.first_token_us);
     relay->fetch.silence_max_us = router->config.gap_timeout_us;
 }
 
@@ -192,7 +213,7 @@ static void break_off(struct relay *relay)
         http_reply_write(relay->call, buf_str(&event));
         buf_free(&event);
     }
-    end_attempt(relay, ROUTE_CANCELLED, VERDICT_FAULT);
+    end_attempt(relay, ROUTE_CANCELLED, CONDUCT_FAULT);
     http_reply_abort(relay->call);
     relay_free(relay, 502);
 }
@@ -211,9 +232,9 @@ static void retry(struct relay *relay, int failure)
     /* Two workers that die on one request may have died of it. */
     bool is_poison = reached && failure && !costly && ++relay->broken_attempts == 2;
     end_attempt(relay, ROUTE_REFUSED,
-                busy || our_shortage ? VERDICT_NONE
-                : reached            ? VERDICT_SUSPECT
-                                     : VERDICT_UNREACHABLE);
+                busy || our_shortage ? CONDUCT_NONE
+                : reached            ? CONDUCT_SUSPECT
+                                     : CONDUCT_UNREACHABLE);
 
     if (our_shortage) {
         relay_refuse(relay, 503, "overloaded", "the router has run out of connections or memory");
@@ -241,7 +262,7 @@ static void on_end(struct http_fetch *fetch, int failure)
         bool served = status_of(relay) < 300;
         /* Learn first: the client's next turn may arrive the moment that this one ends. */
         end_attempt(relay, served ? ROUTE_SERVED : ROUTE_REFUSED,
-                    served ? VERDICT_SERVED : VERDICT_NONE);
+                    served ? CONDUCT_SERVED : CONDUCT_NONE);
         http_reply_end(relay->call);
         relay_free(relay, relay->status);
     }

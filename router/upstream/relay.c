@@ -14,6 +14,7 @@ void relay_free(struct relay *relay, int status)
 {
     counters_count_reply(&relay->lane->counters, relay->api, status);
     key_free(&relay->key);
+    key_outline_free(&relay->trail.outline);
     buf_free(&relay->model);
     buf_free(&relay->request_headers);
     buf_free(&relay->reply_headers);
@@ -65,7 +66,8 @@ void relay_resume(struct placement *placement)
 {
     struct relay *relay = CONTAINER_OF(placement, struct relay, placement);
     http_call_set_alarm(relay->call, -1);
-    histogram_add(&relay->lane->counters.held, clock_now_us() - relay->arrived_us);
+    relay->trail.held_us = clock_now_us() - relay->arrived_us;
+    histogram_add(&relay->lane->counters.held, relay->trail.held_us);
     if (placement->worker) {
         attempt_start(relay);
     } else {
@@ -123,6 +125,7 @@ static enum obstacle choose_group(struct relay *relay, const struct fleet *fleet
     if (!model->members[group])
         return OBSTACLE_UNSALTED;
     relay->placement.request.group = model->groups[group];
+    relay->trail.model_bytes = model->name.len;
     return relay->stored_response ? bind_to_response(relay, fleet) : OBSTACLE_NONE;
 }
 
@@ -226,7 +229,8 @@ static void on_client_drained(void *context)
     http_fetch_pause(&((struct relay *)context)->fetch, false);
 }
 
-struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api)
+struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api,
+                        const struct api_key *caller)
 {
     struct relay *relay = malloc(sizeof *relay);
     if (!relay)
@@ -234,6 +238,7 @@ struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api)
     *relay = (struct relay){
         .placement = {.request = {.key = &relay->key, .prefills = api_prefills(api)},
                       .inbox = &lane->inbox},
+        .key.outline = &relay->trail.outline,
         .lane = lane,
         .call = call,
         .api = api,
@@ -247,12 +252,19 @@ struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api)
     relay->id_line_len = headers->len;
     headers_put_passing(headers, call->head, !worker_key.len && !lane->router->config.api_keys);
     buf_put(headers, worker_key);
+    if (caller) {
+        relay->placement.request.tenant = caller->tenant_id;
+        headers_put_tenant(headers, caller->tenant_id);
+        trail_set_tenant(&relay->trail, caller->tenant);
+    }
     if (headers->failed) {
         buf_free(headers);
         free(relay);
         return NULL;
     }
 
+    struct str id_line = {headers->data, relay->id_line_len - strlen("\r\n")};
+    trail_set_id(&relay->trail, str_skip(id_line, strlen("x-request-id: ")));
     lane->retry_credit = MIN(lane->retry_credit + RETRY_CREDIT_PER_CALL, RELAY_RETRY_CREDIT_MAX);
     call->owner = relay;
     call->on_alarm = on_alarm;

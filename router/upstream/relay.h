@@ -10,6 +10,7 @@
 
 #include "proto/reply_watch.h"
 #include "router/front/lane.h"
+#include "router/insight/insight.h"
 #include "router/upstream/headers.h"
 
 /* Each call earns a lane a fifth of a retry of an error reply, up to this many. */
@@ -47,10 +48,13 @@ struct relay {
     int failure;           /* or why there was no reply: a libuv error */
     uint64_t suspects[ROUTE_TRIES_MAX];
     size_t suspect_count, failed_attempts, broken_attempts;
+
+    struct trail trail;
 };
 
-/* NULL when out of memory. */
-struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api);
+/* `caller` is NULL without API keys. NULL when out of memory. */
+struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api,
+                        const struct api_key *caller);
 void relay_submit(struct relay *relay);
 /* A held request has been released. */
 void relay_resume(struct placement *placement);
