@@ -233,7 +233,7 @@ static bool ask_for_usage(struct splice_plan *plan, struct buf *text, const stru
 
 const struct jvalue *splice_begin(struct splice_plan *plan, const struct splice_settings *settings,
                                   enum api api, struct buf *text, const struct jvalue *body,
-                                  struct jreader *reader)
+                                  struct jreader *reader, struct error *error)
 {
     bool changed = false;
     if (settings->drop_billing_line)
@@ -242,8 +242,7 @@ const struct jvalue *splice_begin(struct splice_plan *plan, const struct splice_
         changed |= sort_tools(text, body);
     if (settings->stream_usage && (api == API_CHAT || api == API_COMPLETIONS))
         changed |= ask_for_usage(plan, text, body);
-    struct error ignored;
-    return changed ? jreader_skim(reader, text, &ignored) : body;
+    return changed ? jreader_skim(reader, text, error) : body;
 }
 
 void splice_finish(const struct splice_plan *plan, struct buf *text)

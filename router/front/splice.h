@@ -31,9 +31,10 @@ struct splice_plan {
 };
 
 /* Returns the body to key, which has the key that the finished text will have. If that is not
- * `body`, whose life then ends, it comes from `reader`, and may be NULL. */
+ * `body`, whose life then ends, it comes from `reader`, and is NULL with `error` set if that
+ * fails. A NULL `body` is returned as it is. */
 const struct jvalue *splice_begin(struct splice_plan *plan, const struct splice_settings *settings,
                                   enum api api, struct buf *text, const struct jvalue *body,
-                                  struct jreader *reader);
+                                  struct jreader *reader, struct error *error);
 /* Ends the life of the values. Members may have been dropped and added in between. */
 void splice_finish(const struct splice_plan *plan, struct buf *text);
