@@ -2,7 +2,9 @@
 #pragma once
 
 #include "common/options.h"
+#include "router/front/splice.h"
 #include "router/membership_settings.h"
+#include "router/semantic/semantic.h"
 
 /* How tenants' caches are kept apart. */
 enum isolation {
@@ -30,6 +32,11 @@ struct config {
     int64_t connect_timeout_us, first_token_timeout_us, gap_timeout_us, reply_timeout_us;
     int64_t hold_timeout_us, head_timeout_us, stall_timeout_us;
     int64_t drain_delay_us, drain_timeout_us;
+
+    struct splice_settings splices;
+    struct semantic_settings semantic;
+    const char *warm;
+    int64_t warm_timeout_us;
 
     struct options options;
 };

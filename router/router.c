@@ -58,6 +58,7 @@ static void on_tick(uv_timer_t *tick)
     FLEET_EACH (worker, router->fleet)
         monitor_tick(worker->monitor);
     reload_tidy(router);
+    semantic_tick(router->semantic);
     advance(router);
 }
 
@@ -109,7 +110,9 @@ static int start(struct router *router, struct error *error)
                                         router->fleet->route, error)))
         return -1;
     if (reload_apply(router, config, error) ||
-        membership_init(&router->membership, router, &config->membership, error))
+        membership_init(&router->membership, router, &config->membership, error) ||
+        semantic_open(&router->semantic, &config->semantic, router->lanes_wanted, config->ca_file,
+                      config->tls_verify, error))
         return -1;
     /* Files are read above this line, and sockets opened below it. */
     if (config->only_check)
@@ -153,6 +156,7 @@ static void stop(struct router *router)
     if (router->fleet)
         fleet_free(router->fleet);
     free(router->lanes);
+    semantic_free(router->semantic);
     jreader_free(router->jreader);
     credentials_release(router->credentials);
     tls_context_free(router->server_tls);

@@ -101,25 +101,29 @@ static bool read_body(struct relay *relay, const struct api_key *caller)
     if (relay->api == API_RESPONSES || relay->api == API_RESPONSES_COUNT)
         relay->stored_response =
             response_id_of(jvalue_text(jvalue_get(body, "previous_response_id")));
+    relay->semantic =
+        semantic_call_new(lane->router->semantic, relay, body, caller ? caller->tenant : STR(""));
+    body = splice_begin(&relay->splices, &lane->router->config.splices, relay->api, text, body,
+                        lane->jreader, &error);
 
+    struct salt salt;
     if (!caller || lane->router->config.isolation == ISOLATION_OFF) {
         /* A body that we cannot read is still the engine's to judge, so it is routed by load. */
         if (!body || key_build(&relay->key, relay->api, body))
             counter_add(&lane->counters.unreadable_bodies, 1);
-        return true;
-    }
-    struct salt salt;
-    if (!body ||
-        salt_make(&salt, buf_str(&lane->credentials->salt_secret), caller->tenant, body, &error)) {
+    } else if (!body || salt_make(&salt, buf_str(&lane->credentials->salt_secret), caller->tenant,
+                                  body, &error)) {
         relay_refuse(relay, 400, "bad_body", "%s", error.message);
         return false;
+    } else {
+        key_build_salted(&relay->key, relay->api, body, salt_text(&salt));
+        if (request->prefills) {
+            salt_splice(text, body, &salt);
+            relay->needs_salting = lane->credentials->has_several_tenants &&
+                                   lane->router->config.isolation == ISOLATION_STRICT;
+        }
     }
-    key_build_salted(&relay->key, relay->api, body, salt_text(&salt));
-    if (request->prefills) {
-        salt_splice(text, body, &salt);
-        relay->needs_salting = lane->credentials->has_several_tenants &&
-                               lane->router->config.isolation == ISOLATION_STRICT;
-    }
+    splice_finish(&relay->splices, text);
     if (!text->failed)
         return true;
     relay_refuse(relay, 503, "overloaded", "out of memory");
@@ -141,7 +145,10 @@ static void route_call(struct lane *lane, struct http_call *call, enum api api,
     } else if (api == API_STORED_RESPONSE || read_body(relay, caller)) {
         if (!lane->router->fleet->knows_blocks)
             key_thin(&relay->key);
-        relay_submit(relay);
+        if (relay->semantic)
+            semantic_call_start(relay->semantic);
+        else
+            relay_submit(relay);
     }
     jreader_trim(lane->jreader);
 }

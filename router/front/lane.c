@@ -31,6 +31,7 @@ static void shut(struct lane *lane)
     struct fleet *fleet = lane->router->fleet;
     if (lane->server)
         http_server_close(lane->server);
+    semantic_close_lane(lane->router->semantic, lane->number);
     int64_t now_us = fleet_lock(fleet);
     FLEET_EACH (worker, fleet)
         http_pool_clear(lane_pool(lane, worker));

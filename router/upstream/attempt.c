@@ -121,6 +121,11 @@ static bool is_worth_retrying(const struct relay *relay)
     return status == 429 || (status >= 500 && status != 501);
 }
 
+static bool hides_usage(const struct relay *relay)
+{
+    return relay->splices.hides_usage && relay->reply.streamed;
+}
+
 static void on_head(struct http_fetch *fetch, const struct http_head *head)
 {
     struct relay *relay = owner(fetch);
@@ -130,10 +135,13 @@ static void on_head(struct http_fetch *fetch, const struct http_head *head)
     reply_watch_init(&relay->reply,
                      str_starts(http_header_value(head, "content-type"), "text/event-stream"));
     relay->reply.wants_id = relay->api == API_RESPONSES && head->status == 200;
+    if (hides_usage(relay))
+        relay->length = HTTP_LENGTH_UNKNOWN;
     buf_clear(&relay->error_body);
     buf_clear(headers);
     headers_put_passing(headers, head, true);
     buf_append(headers, relay->request_headers.data, relay->id_line_len);
+    semantic_call_on_head(relay->semantic, head->status, relay->reply.streamed, headers);
     buf_put(headers, STR("x-warmpath-worker: "));
     buf_put(headers, str_from(relay->worker->tag));
     buf_put(headers, STR("\r\n"));
@@ -182,6 +190,7 @@ static void on_body(struct http_fetch *fetch, struct str data, bool last)
     struct relay *relay = owner(fetch);
     bool had_first_token = relay->reply.first_token;
     reply_watch_feed(&relay->reply, relay->lane->jreader, data);
+    semantic_call_on_body(relay->semantic, data);
     if (!relay->committed) {
         if (is_worth_retrying(relay) && relay->error_body.len + data.len <= ERROR_BODY_BYTES_MAX) {
             buf_put(&relay->error_body, data);
@@ -189,6 +198,8 @@ static void on_body(struct http_fetch *fetch, struct str data, bool last)
         }
         commit(relay);
     }
+    if (hides_usage(relay))
+        data = splice_usage_pass(&relay->usage_filter, relay->lane->jreader, data);
     http_reply_write(relay->call, data);
     if (!last && !http_reply_flush(relay->call))
         http_fetch_pause(fetch, true);
@@ -252,6 +263,8 @@ static void on_end(struct http_fetch *fetch, int failure)
     struct relay *relay = owner(fetch);
     if (!failure && fetch->unframed && relay->reply.streamed && !relay->reply.finished)
         failure = UV_EOF; /* as `problem` says */
+    if (relay->usage_filter.failed)
+        failure = UV_ENOMEM;
     if (!relay->committed && (failure || is_worth_retrying(relay))) {
         retry(relay, failure);
     } else if (failure) {
@@ -259,6 +272,8 @@ static void on_end(struct http_fetch *fetch, int failure)
     } else {
         if (!relay->committed)
             commit(relay);
+        http_reply_write(relay->call, splice_usage_rest(&relay->usage_filter));
+        semantic_call_on_success(relay->semantic);
         bool served = status_of(relay) < 300;
         /* Learn first: the client's next turn may arrive the moment that this one ends. */
         end_attempt(relay, served ? ROUTE_SERVED : ROUTE_REFUSED,

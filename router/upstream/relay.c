@@ -19,6 +19,8 @@ void relay_free(struct relay *relay, int status)
     buf_free(&relay->request_headers);
     buf_free(&relay->reply_headers);
     buf_free(&relay->error_body);
+    splice_usage_free(&relay->usage_filter);
+    semantic_call_free(relay->semantic);
     free(relay);
 }
 

@@ -10,7 +10,9 @@
 
 #include "proto/reply_watch.h"
 #include "router/front/lane.h"
+#include "router/front/splice_usage.h"
 #include "router/insight/insight.h"
+#include "router/semantic/call.h"
 #include "router/upstream/headers.h"
 
 /* Each call earns a lane a fifth of a retry of an error reply, up to this many. */
@@ -23,6 +25,8 @@ struct relay {
     struct buf model;         /* empty if the body names none */
     uint64_t stored_response; /* the id of one that the call refers to, or 0 */
     bool needs_salting;       /* only a worker that honours salts may have it */
+    struct splice_plan splices;
+    struct semantic_call *semantic; /* NULL unless the call asks for that cache */
 
     struct lane *lane;
     struct http_call *call;
@@ -42,6 +46,7 @@ struct relay {
     struct buf reply_headers;
     bool committed; /* the client has been sent the reply's head */
     bool response_noted;
+    struct splice_usage usage_filter;
 
     /* Earlier attempts. */
     struct buf error_body; /* a worker's error, kept in case no other does better */
