@@ -64,7 +64,7 @@ bool prometheus_next(struct str *text, struct prometheus_line *line)
     return false;
 }
 
-double prometheus_label_number(const struct prometheus_line *line, const char *name)
+struct str prometheus_label(const struct prometheus_line *line, const char *name)
 {
     for (struct str rest = line->labels; rest.len; str_cut(&rest, ',')) {
         struct str label = str_trim(str_cut(&rest, '='));
@@ -74,8 +74,13 @@ double prometheus_label_number(const struct prometheus_line *line, const char *n
             len += rest.data[len] == '\\' ? 2 : 1;
         len = MIN(len, rest.len);
         if (str_is(label, name))
-            return read_number((struct str){rest.data, len});
+            return (struct str){rest.data, len};
         rest = str_skip(rest, len);
     }
-    return NAN;
+    return (struct str){0};
+}
+
+double prometheus_label_number(const struct prometheus_line *line, const char *name)
+{
+    return read_number(prometheus_label(line, name));
 }

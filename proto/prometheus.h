@@ -23,5 +23,7 @@ struct prometheus_line {
 /* Takes the next sample off the front of `text`, passing over what is not one. False at the end. */
 bool prometheus_next(struct str *text, struct prometheus_line *line);
 
+/* A label's value, with its escapes left in; empty if there is none. */
+struct str prometheus_label(const struct prometheus_line *line, const char *name);
 /* A label's value as a number, or NaN. */
 double prometheus_label_number(const struct prometheus_line *line, const char *name);

@@ -6,8 +6,8 @@ enum { KEPT_WINDOW_BYTES = 1024, OPENING_BYTES_MAX = 1024 };
 
 void reply_watch_init(struct reply_watch *reply, bool streamed)
 {
-    *reply =
-        (struct reply_watch){.streamed = streamed, .usage = {-1, -1, -1}, .uncached_tokens = -1};
+    *reply = (struct reply_watch){
+        .streamed = streamed, .usage = {-1, -1, -1, -1, -1}, .uncached_tokens = -1};
 }
 
 static void read_count(const struct jvalue *object, const char *name, int64_t *count)
@@ -22,10 +22,12 @@ static void read_usage(struct reply_watch *reply, const struct jvalue *usage)
 {
     struct reply_usage *counts = &reply->usage;
     const struct jvalue *responses_details = jvalue_get(usage, "input_tokens_details");
+    const struct jvalue *details =
+        responses_details ? responses_details : jvalue_get(usage, "prompt_tokens_details");
     read_count(usage, "completion_tokens", &counts->output_tokens);
     read_count(usage, "output_tokens", &counts->output_tokens);
-    read_count(jvalue_get(usage, "prompt_tokens_details"), "cached_tokens", &counts->cached_tokens);
-    read_count(responses_details, "cached_tokens", &counts->cached_tokens);
+    read_count(details, "cached_tokens", &counts->cached_tokens);
+    read_count(details, "cache_write_tokens", &counts->written_5m_tokens);
     if (responses_details || jvalue_get(usage, "prompt_tokens")) {
         read_count(usage, "input_tokens", &counts->prompt_tokens);
         read_count(usage, "prompt_tokens", &counts->prompt_tokens);
@@ -35,16 +37,33 @@ static void read_usage(struct reply_watch *reply, const struct jvalue *usage)
     read_count(usage, "input_tokens", &reply->uncached_tokens);
     read_count(usage, "cache_creation_input_tokens", &reply->written_tokens);
     read_count(usage, "cache_read_input_tokens", &counts->cached_tokens);
+    read_count(jvalue_get(usage, "cache_creation"), "ephemeral_1h_input_tokens",
+               &counts->written_1h_tokens);
+    if (jvalue_get(usage, "cache_creation_input_tokens"))
+        counts->written_5m_tokens =
+            MAX(reply->written_tokens - MAX(counts->written_1h_tokens, 0), 0);
     if (reply->uncached_tokens >= 0)
         counts->prompt_tokens =
             reply->uncached_tokens + reply->written_tokens + MAX(counts->cached_tokens, 0);
 }
 
-/* What follows the last `"usage":` that opens an object. Text inside a string cannot match, since
- * its quotes are escaped. */
-static struct str find_usage(struct str text)
+/* llama.cpp ends each answer with these, even a stream whose client has not asked for usage. */
+static void read_timings(struct reply_usage *counts, const struct jvalue *timings)
 {
-    const struct str name = STR("\"usage\"");
+    int64_t cached = -1, computed = -1;
+    read_count(timings, "cache_n", &cached);
+    read_count(timings, "prompt_n", &computed);
+    if (cached < 0 || computed < 0)
+        return;
+    counts->cached_tokens = cached;
+    counts->prompt_tokens = cached + computed;
+    read_count(timings, "predicted_n", &counts->output_tokens);
+}
+
+/* What follows the last `name` that opens an object. Text inside a string cannot match, since
+ * its quotes are escaped. */
+static struct str find_object(struct str text, struct str name)
+{
     struct str found = {0};
     for (const char *at; text.len && (at = memmem(text.data, text.len, name.data, name.len));) {
         text = str_skip(text, (size_t)(at - text.data) + name.len);
@@ -57,18 +76,29 @@ static struct str find_usage(struct str text)
     return found;
 }
 
-/* Parses the usage object alone: the reply around it may be megabytes, or cut short. */
-static void scan_usage(struct reply_watch *reply, struct jreader *reader, struct str text)
+/* Parses that object alone: the reply around it may be megabytes, or cut short. */
+static const struct jvalue *parse_object(struct jreader *reader, struct str text, struct str name)
 {
-    struct str object = find_usage(text);
+    struct str object = find_object(text, name);
     for (size_t len = 0, depth = 0; len < object.len; len++) {
         depth += object.data[len] == '{';
         if (object.data[len] == '}' && !--depth) {
             struct error ignored;
-            read_usage(reply, jreader_parse(reader, (struct str){object.data, len + 1}, &ignored));
-            return;
+            return jreader_parse(reader, (struct str){object.data, len + 1}, &ignored);
         }
     }
+    return NULL;
+}
+
+static void scan_usage(struct reply_watch *reply, struct jreader *reader, struct str text)
+{
+    const struct jvalue *usage = parse_object(reader, text, STR("\"usage\""));
+    if (usage)
+        read_usage(reply, usage);
+    /* Timings come last, so a token's event is spared the search. */
+    if (reply->usage.cached_tokens < 0 && text.len > 2 &&
+        str_is(str_skip(text, text.len - 2), "}}"))
+        read_timings(&reply->usage, parse_object(reader, text, STR("\"timings\"")));
 }
 
 static bool carries_output(const struct jvalue *event)
@@ -88,7 +118,7 @@ static void read_early_event(struct reply_watch *reply, const struct jvalue *eve
 {
     const struct jvalue *error = jvalue_get(event, "error");
     double code = jvalue_number(jvalue_get(error, "code"), 0);
-    reply->first_token = carries_output(event);
+    reply->first_token = carries_output(event) || (reply->opens_with_output && event && !error);
     if (error)
         reply->error_status = code >= 400 && code < 600 ? (int)code : 400;
 }

@@ -12,6 +12,7 @@ enum { REPLY_ID_BYTES = 96 };
 struct reply_usage {
     int64_t prompt_tokens; /* all of them, the cached included, whichever API */
     int64_t cached_tokens, output_tokens;
+    int64_t written_5m_tokens, written_1h_tokens; /* to the cache; parts of the prompt */
 };
 
 struct reply_watch {
@@ -22,6 +23,7 @@ struct reply_watch {
     struct reply_usage usage;
     char id[REPLY_ID_BYTES]; /* the response's, once it has been seen, if `wants_id` is set */
     bool wants_id;
+    bool opens_with_output; /* set it for an engine that says nothing before its first token */
 
     struct buf window;  /* the end of the unfinished line, or of the body */
     struct buf opening; /* the reply's first bytes, until they have shown the id */

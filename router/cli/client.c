@@ -33,6 +33,13 @@ int client_call(struct client_call *call, struct error *error)
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, call);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    if (call->token.len) {
+        struct buf token = {0};
+        buf_put(&token, call->token);
+        curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, buf_cstr(&token)); /* which it copies */
+        buf_free(&token);
+    }
     if (call->body.len) {
         curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call->body.data);

@@ -6,6 +6,7 @@
 struct client_call {
     const char *url;
     struct str body;        /* JSON to POST; without one it is a GET */
+    struct str token;       /* optional; sent as a bearer token */
     int64_t timeout_us;     /* 0 for none */
     bool (*gives_up)(void); /* optional; asked while it waits */
     void (*on_data)(struct client_call *call, struct str data); /* optional */

@@ -1,7 +1,11 @@
 #include "router/insight/status.h"
 
 #include "common/jwrite.h"
+#include "router/upstream/monitor.h"
 #include "router/upstream/sharing.h"
+
+/* One such reply may have been a miss, which older engines leave unsaid. */
+enum { UNCOUNTED_HITS_TELLING = 3 };
 
 struct worker_status status_of_worker(struct fleet *fleet, const struct upstream *worker)
 {
@@ -9,6 +13,10 @@ struct worker_status status_of_worker(struct fleet *fleet, const struct upstream
     struct worker_status status = {fleet_worker_state(worker, now_us), .counts = worker->counts};
     route_worker_view(fleet->route, worker->number, now_us, &status.view);
     fleet_unlock(fleet, now_us);
+    /* The index cannot weigh a block that it knows only from events. */
+    int64_t used_tokens = monitor_used_tokens(worker->monitor);
+    if (used_tokens)
+        status.view.indexed_tokens = used_tokens;
     return status;
 }
 
@@ -25,6 +33,43 @@ static json_t *count_or_null(int64_t count)
     return count == ROUTE_UNKNOWN ? json_null() : json_integer(count);
 }
 
+static json_t *feature_or_null(enum feature feature)
+{
+    return feature == FEATURE_UNKNOWN ? json_null() : json_boolean(feature == FEATURE_ON);
+}
+
+static const char *text_or_null(const char *text)
+{
+    return *text ? text : NULL;
+}
+
+static enum feature reports_cached_tokens(const struct upstream *engine)
+{
+    if (engine->facts.reports_cached_tokens)
+        return engine->facts.reports_cached_tokens;
+    if (engine->uncounted_hits >= UNCOUNTED_HITS_TELLING)
+        return FEATURE_OFF;
+    return engine->counting_apis ? FEATURE_ON : FEATURE_UNKNOWN;
+}
+
+/* The same for each of its ranks. */
+static json_t *describe_engine(const struct upstream *engine)
+{
+    struct monitor_findings findings = monitor_findings(engine->monitor);
+    json_t *salted = json_array();
+    for (enum api api = 0; api < API_COUNT; api++)
+        if (engine->salted_apis >> api & 1)
+            json_array_append_new(salted, json_string(api_name(api)));
+    return json_pack(
+        "{s:s?,s:s?,s:I,s:s?,s:o,s:b,s:o,s:o,s:o,s:o}", "name", upstream_kind_name(engine->kind),
+        "version", text_or_null(engine->facts.version), "ranks",
+        (json_int_t)MAX(findings.ranks, (size_t)1), "model_root", text_or_null(findings.model_root),
+        "max_model_len", count_or_null(findings.max_model_len), "refuses_key",
+        findings.key_is_refused, "queue_metrics", feature_or_null(findings.queue_metrics),
+        "prefix_caching", feature_or_null(findings.prefix_caching), "reports_cached_tokens",
+        feature_or_null(reports_cached_tokens(engine)), "salted_apis", salted);
+}
+
 static json_t *describe(struct fleet *fleet, const struct upstream *worker)
 {
     struct worker_status status = status_of_worker(fleet, worker);
@@ -37,14 +82,14 @@ static json_t *describe(struct fleet *fleet, const struct upstream *worker)
 
     json_t *described = json_pack(
         "{s:s,s:s,s:s,s:s?,s:o,s:b,s:f,s:o}", "id", worker->tag, "url", worker->name, "state",
-        status.state, "problem", *worker->problem.message ? worker->problem.message : NULL,
-        "models", models, "queues", view->queues, "backlog_seconds",
-        (double)view->load.backlog_us / SECOND_US, "kv_usage",
-        view->report.kv_usage < 0 ? json_null() : json_real(view->report.kv_usage));
+        status.state, "problem", text_or_null(worker->engine->problem.message), "models", models,
+        "queues", view->queues, "backlog_seconds", (double)view->load.backlog_us / SECOND_US,
+        "kv_usage", view->report.kv_usage < 0 ? json_null() : json_real(view->report.kv_usage));
     const struct {
         const char *name;
         int64_t count;
     } counts[] = {
+        {"rank", worker->engine->has_ranks ? worker->rank : ROUTE_UNKNOWN},
         {"in_flight", view->load.in_flight},
         {"in_flight_elsewhere", view->remote.in_flight},
         {"waiting", view->report.waiting},
@@ -60,7 +105,16 @@ static json_t *describe(struct fleet *fleet, const struct upstream *worker)
     };
     for (size_t i = 0; i < COUNT(counts); i++)
         json_object_set_new(described, counts[i].name, count_or_null(counts[i].count));
+    json_object_set_new(described, "engine", describe_engine(worker->engine));
     return described;
+}
+
+/* What becomes of a worker that may ignore salts; NULL unless there are tenants to keep apart. */
+static const char *unsalted_workers(const struct router *router)
+{
+    if (!config_isolates(&router->config) || !router->credentials->has_several_tenants)
+        return NULL;
+    return router->config.isolation == ISOLATION_STRICT ? "unused" : "shared";
 }
 
 void status_put_workers(struct buf *out, struct router *router)
@@ -69,8 +123,8 @@ void status_put_workers(struct buf *out, struct router *router)
     FLEET_EACH (worker, router->fleet)
         json_array_append_new(workers, describe(router->fleet, worker));
     const char *redis = !router->sharing ? "off" : sharing_is_up(router->sharing) ? "up" : "down";
-    jwrite_take(out,
-                json_pack("{s:s,s:I,s:s,s:o}", "policy", route_policy_names[router->config.policy],
-                          "held", (json_int_t)status_held(router->fleet), "redis", redis, "workers",
-                          workers));
+    jwrite_take(out, json_pack("{s:s,s:I,s:s,s:s?,s:o}", "policy",
+                               route_policy_names[router->config.policy], "held",
+                               (json_int_t)status_held(router->fleet), "redis", redis,
+                               "unsalted_workers", unsalted_workers(router), "workers", workers));
 }

@@ -11,6 +11,7 @@ struct cache_feed {
     struct buf headers;
     struct kv_events_reader reader;
     struct route_report report; /* the latest */
+    int64_t used_tokens;        /* in both tiers, as of that */
     bool live;                  /* a whole snapshot has come on this connection */
     bool complained;
 };

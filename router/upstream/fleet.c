@@ -37,6 +37,7 @@ void fleet_unlock(struct fleet *fleet, int64_t now_us)
     bool sooner = wake_us < fleet->timer_due_us;
     if (sooner)
         fleet->timer_due_us = wake_us;
+    fleet->locked_us += clock_now_us() - now_us;
     pthread_mutex_unlock(&fleet->lock);
     if (sooner)
         uv_async_send(&fleet->rearm);
@@ -192,7 +193,7 @@ void fleet_free_if_unused(struct fleet *fleet, struct upstream *retired)
 static bool is_healthy(const struct upstream *worker, int64_t now_us)
 {
     const struct upstream *engine = worker->engine;
-    return engine->health.passing && !engine->is_withheld &&
+    return engine->health.passing && !engine->is_withheld && !engine->is_warming &&
            !health_ejected(&engine->health, now_us);
 }
 
@@ -203,6 +204,14 @@ static bool is_last_resort(const struct upstream *worker)
         if (worker->models[i]->healthy_workers)
             return false;
     return !worker->engine->is_withheld;
+}
+
+bool fleet_can_spare(const struct upstream *worker)
+{
+    for (size_t i = 0; i < worker->model_count; i++)
+        if (!worker->models[i]->healthy_workers)
+            return false;
+    return true;
 }
 
 void fleet_review(struct fleet *fleet, int64_t now_us)

@@ -53,6 +53,8 @@ struct fleet {
      * thread may read it without the lock. */
     atomic_bool knows_blocks;
 
+    int64_t locked_us; /* all the time that the lock has been held */
+
     /* On the control loop: wakes the route when time alone releases a request. */
     uv_async_t rearm;
     uv_timer_t timer;
@@ -107,6 +109,8 @@ void fleet_place(struct fleet *fleet, struct placement *placement);
 
 void fleet_probed(struct fleet *fleet, struct upstream *worker, enum probe_result result,
                   int64_t now_us);
+/* Whether each of its models has a healthy worker. */
+bool fleet_can_spare(const struct upstream *worker);
 /* A request failed by the worker's own fault. */
 void fleet_blame(struct fleet *fleet, struct upstream *worker, int64_t now_us);
 /* Tells the route which workers are up, after a change of health or models. */

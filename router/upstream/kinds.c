@@ -2,16 +2,20 @@
 
 #include <stdio.h>
 
+#include "common/printable.h"
+
 #define BIT(api) (1u << (api))
 #define GENERATING (BIT(API_CHAT) | BIT(API_COMPLETIONS))
 
 static const struct {
-    const char *owner, *version_paths[3];
+    const char *owner, *name, *facts_paths[3];
+    const char *takes_rank_since; /* the release before it was read too, and does not */
 } kinds[] = {
-    [UPSTREAM_OTHER] = {"", {NULL}},
-    [UPSTREAM_WARMPATH] = {"warmpath", {NULL}},
-    [UPSTREAM_VLLM] = {"vllm", {"/version"}},
-    [UPSTREAM_SGLANG] = {"sglang", {"/server_info", "/get_server_info"}},
+    [UPSTREAM_OTHER] = {""},
+    [UPSTREAM_WARMPATH] = {"warmpath", "Warmpath"},
+    [UPSTREAM_VLLM] = {"vllm", "vLLM", {"/version"}, "0.11.1"},
+    [UPSTREAM_SGLANG] = {"sglang", "SGLang", {"/server_info", "/get_server_info"}, "0.5.10"},
+    [UPSTREAM_LLAMA_CPP] = {"llamacpp", "llama.cpp", {"/props"}},
 };
 
 /* The oldest release that was read for each, which may not be the first to have had it. */
@@ -20,7 +24,7 @@ static const struct {
     enum upstream_kind kind;
     unsigned apis;
 } salted[] = {
-    {"", UPSTREAM_WARMPATH, GENERATING},
+    {"", UPSTREAM_WARMPATH, GENERATING | BIT(API_MESSAGES)},
     {"0.11.0", UPSTREAM_VLLM, GENERATING | BIT(API_RESPONSES)},
     {"0.36.0", UPSTREAM_VLLM, BIT(API_MESSAGES) | BIT(API_EMBEDDINGS)},
     {"0.5.5", UPSTREAM_SGLANG, GENERATING | BIT(API_RESPONSES)},
@@ -35,19 +39,64 @@ enum upstream_kind upstream_kind_of(struct str owner)
     return UPSTREAM_OTHER;
 }
 
-const char *const *upstream_version_paths(enum upstream_kind kind)
+const char *upstream_kind_name(enum upstream_kind kind)
 {
-    return kinds[kind].version_paths;
+    return kinds[kind].name;
 }
 
-unsigned upstream_salted_apis(enum upstream_kind kind, struct str version)
+const char *const *upstream_facts_paths(enum upstream_kind kind)
 {
-    char text[32];
-    snprintf(text, sizeof text, "%.*s", STR_FMT(version));
-    text[strspn(text, "0123456789.")] = '\0';
+    return kinds[kind].facts_paths;
+}
+
+static enum feature feature_of(const struct jvalue *flag, enum jvalue_type when_on)
+{
+    return !flag ? FEATURE_UNKNOWN : flag->type == when_on ? FEATURE_ON : FEATURE_OFF;
+}
+
+/* Each of llama.cpp's slots keeps its last prompt. Where they share one buffer this is too much,
+ * but it does not say so, nor how many more prompts its host memory keeps. */
+static int64_t slots_capacity(const struct jvalue *page)
+{
+    const struct jvalue *slot = jvalue_get(page, "default_generation_settings");
+    double tokens = jvalue_number(jvalue_get(page, "total_slots"), 0) *
+                    jvalue_number(jvalue_get(slot, "n_ctx"), 0);
+    return tokens >= 1 && tokens < 0x1p40 ? (int64_t)tokens : 0;
+}
+
+struct engine_facts upstream_read_facts(const struct jvalue *page)
+{
+    /* SGLang asks the scheduler of each rank for one, whichever flags made the ranks. */
+    const struct jvalue *states = jvalue_get(page, "internal_states");
+    const struct jvalue *version = jvalue_get(page, "version");
+    struct engine_facts facts = {
+        .ranks = jvalue_is(states, JVALUE_ARRAY) ? states->count : 0,
+        .kv_capacity_tokens = slots_capacity(page),
+        .prefix_caching = feature_of(jvalue_get(page, "disable_radix_cache"), JVALUE_FALSE),
+        .reports_cached_tokens = feature_of(jvalue_get(page, "enable_cache_report"), JVALUE_TRUE),
+    };
+    printable_copy(facts.version, sizeof facts.version,
+                   jvalue_text(version ? version : jvalue_get(page, "build_info")));
+    return facts;
+}
+
+static bool is_at_least(const char *version, const char *release)
+{
+    char numbers[32];
+    snprintf(numbers, sizeof numbers, "%.*s", (int)strspn(version, "0123456789."), version);
+    return strverscmp(numbers, release) >= 0;
+}
+
+unsigned upstream_salted_apis(enum upstream_kind kind, const char *version)
+{
     unsigned apis = 0;
     for (size_t i = 0; i < COUNT(salted); i++)
-        if (salted[i].kind == kind && strverscmp(text, salted[i].since) >= 0)
+        if (salted[i].kind == kind && is_at_least(version, salted[i].since))
             apis |= salted[i].apis;
     return apis;
+}
+
+bool upstream_takes_rank(enum upstream_kind kind, const char *version)
+{
+    return kinds[kind].takes_rank_since && is_at_least(version, kinds[kind].takes_rank_since);
 }

@@ -1,14 +1,13 @@
 #include "router/upstream/monitor.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/printable.h"
 #include "proto/http_get.h"
 #include "router/upstream/cache_feed.h"
-#include "router/upstream/engine_metrics.h"
-#include "router/upstream/kinds.h"
+#include "router/upstream/ranks.h"
 #include "router/upstream/sharing.h"
 
 /* A worker that is down is asked more often, so that it rejoins soon after it starts. */
@@ -22,10 +21,12 @@ struct monitor {
     struct cache_feed feed;
     int64_t probe_due_us, scrape_due_us;
     double start_time;
-    struct buf models_page;           /* kept while the version is asked for */
-    const char *const *version_paths; /* those still to try; NULL until it is asked after a start */
-    char version[32];
-    bool probed, was_passing, was_busy, has_queue_metrics;
+    struct buf models_page;         /* the last good one */
+    const char *const *facts_paths; /* those still to try; NULL until it is asked after a start */
+    enum feature prefix_caching;    /* as its metrics last had it */
+    size_t scraped_ranks;           /* kept through scrapes that fail */
+    int facts_status, probe_status, scrape_status; /* of the last of each; 0 before it */
+    bool probed, was_passing, was_busy, has_queue_metrics, lacks_room;
     bool was_refused; /* its port was closed, so whatever answers there next is a new process */
 };
 
@@ -38,35 +39,90 @@ static void get(struct monitor *monitor, struct http_get *request, const char *p
                    monitor->router->config.health_timeout_us, on_done);
 }
 
-/* Nothing that any router sent it is cached any more. */
-static void note_restart(struct router *router, struct upstream *worker)
+static const struct jvalue *parse(const struct monitor *monitor, const struct buf *page)
 {
-    log_info("worker %s has restarted, so its cache is cold", worker->name);
-    int64_t now_us = fleet_lock(router->fleet);
-    route_worker_forget(router->fleet->route, worker->number);
-    fleet_unlock(router->fleet, now_us);
-    sharing_forget(router->sharing, worker);
+    struct error ignored;
+    return jreader_borrow(monitor->router->jreader, page, &ignored);
+}
+
+/* Nothing that any router sent it is cached any more, and it may have other flags. */
+static void note_restart(struct monitor *monitor)
+{
+    struct router *router = monitor->router;
+    struct upstream *engine = monitor->worker;
+    log_info("worker %s has restarted, so its cache is cold", engine->name);
+    UPSTREAM_EACH_RANK (rank, engine) {
+        int64_t now_us = fleet_lock(router->fleet);
+        route_worker_forget(router->fleet->route, rank->number);
+        fleet_unlock(router->fleet, now_us);
+        sharing_forget(router->sharing, rank);
+    }
+    engine->counting_apis = engine->uncounted_hits = 0;
+}
+
+static size_t reported_ranks(const struct monitor *monitor)
+{
+    return MAX(monitor->scraped_ranks, monitor->worker->facts.ranks);
+}
+
+/* Gives the engine its ranks, and each of them its models. */
+static void update_fleet(struct monitor *monitor)
+{
+    struct fleet *fleet = monitor->router->fleet;
+    struct upstream *engine = monitor->worker;
+    const char *version = engine->facts.version;
+    size_t ranks = reported_ranks(monitor);
+    bool splits = ranks && ranks <= ENGINE_RANKS_MAX && upstream_takes_rank(engine->kind, version);
+    struct error error;
+    bool lacks_room = ranks_resize(monitor->router, engine, splits ? ranks : 1, &error);
+    if (lacks_room && !monitor->lacks_room)
+        log_warn("worker %s: %s", engine->name, error.message);
+    monitor->lacks_room = lacks_room;
+
+    const struct jvalue *listed = jvalue_get(parse(monitor, &monitor->models_page), "data");
+    unsigned salted_apis = upstream_salted_apis(engine->kind, version);
+    bool changed = false;
+    int64_t now_us = fleet_lock(fleet);
+    UPSTREAM_EACH_RANK (rank, engine)
+        changed |= fleet_set_models(fleet, rank, listed, salted_apis);
+    if (changed)
+        fleet_review(fleet, now_us);
+    fleet_unlock(fleet, now_us);
 }
 
 static void on_metrics(struct http_get *scrape)
 {
     struct monitor *monitor = CONTAINER_OF(scrape, struct monitor, scrape);
-    struct fleet *fleet = monitor->router->fleet;
+    struct upstream *engine = monitor->worker;
     struct engine_metrics metrics;
     engine_metrics_read(&metrics, scrape->status == 200 ? buf_str(&scrape->body) : STR(""));
-    monitor->has_queue_metrics = metrics.report.waiting != ROUTE_UNKNOWN;
+    monitor->scrape_status = scrape->status;
+    monitor->has_queue_metrics = engine_metrics_of_rank(&metrics, 0).waiting != ROUTE_UNKNOWN;
     if (cache_feed_is_live(&monitor->feed))
         return;
 
     if (metrics.start_time && monitor->start_time && metrics.start_time != monitor->start_time) {
-        note_restart(monitor->router, monitor->worker);
-        monitor->version_paths = NULL;
+        note_restart(monitor);
+        monitor->facts_paths = NULL;
     }
     if (metrics.start_time)
         monitor->start_time = metrics.start_time;
-    int64_t now_us = fleet_lock(fleet);
-    route_worker_report(fleet->route, monitor->worker->number, &metrics.report, now_us);
-    fleet_unlock(fleet, now_us);
+    if (scrape->status == 200 || scrape->status == 404) {
+        bool resized = metrics.rank_count != monitor->scraped_ranks;
+        monitor->prefix_caching = metrics.prefix_caching;
+        monitor->scraped_ranks = metrics.rank_count;
+        if (resized && monitor->was_passing)
+            update_fleet(monitor);
+    }
+    ranks_report(monitor->router->fleet, engine, &metrics);
+}
+
+static bool has_advanced(struct upstream *engine)
+{
+    UPSTREAM_EACH_RANK (rank, engine)
+        if (rank->advanced)
+            return true;
+    return false;
 }
 
 static void end_probe(struct monitor *monitor, enum probe_result result,
@@ -74,10 +130,14 @@ static void end_probe(struct monitor *monitor, enum probe_result result,
 {
     struct upstream *worker = monitor->worker;
     struct fleet *fleet = monitor->router->fleet;
+    /* A long prefill can stall an engine's health check or its metrics, but not both. */
+    bool is_silent = monitor->probe_status == UV_ETIMEDOUT &&
+                     monitor->scrape_status == UV_ETIMEDOUT && !has_advanced(worker);
     int64_t now_us = fleet_lock(fleet);
     worker->problem = *problem;
     fleet_probed(fleet, worker, result, now_us);
     bool passing = worker->health.passing;
+    worker->is_frozen = is_silent && !passing && fleet_can_spare(worker);
     fleet_unlock(fleet, now_us);
 
     if (passing && !monitor->was_passing)
@@ -90,6 +150,11 @@ static void end_probe(struct monitor *monitor, enum probe_result result,
     monitor->probe_due_us = now_us + (passing ? interval_us : MIN(interval_us, DOWN_INTERVAL_US));
 }
 
+static bool refuses_key(int status)
+{
+    return status == 401 || status == 403;
+}
+
 static void fail_probe(struct monitor *monitor)
 {
     const struct http_get *probe = &monitor->probe;
@@ -100,77 +165,79 @@ static void fail_probe(struct monitor *monitor)
         error_set(&problem, "it lists no model");
     else
         error_set(&problem, "status %d%s", probe->status,
-                  probe->status == 401 ? "; give its key with --worker-key-file" : "");
+                  refuses_key(probe->status) ? "; give its key with --worker-key-file" : "");
     error_wrap(&problem, "GET %.*s", STR_FMT(probe->fetch.target));
 
-    monitor->version_paths = NULL;
+    monitor->facts_paths = NULL;
+    monitor->probe_status = probe->status;
     monitor->was_refused |= probe->status == UV_ECONNREFUSED;
     /* An engine under load can be slow to answer a probe while its replies flow. */
-    if (probe->status == UV_ETIMEDOUT && monitor->worker->advanced && monitor->was_passing)
+    if (probe->status == UV_ETIMEDOUT && has_advanced(monitor->worker) && monitor->was_passing)
         end_probe(monitor, PROBE_PASSED, &problem);
     else
         end_probe(monitor, probe->fetch.reached ? PROBE_FAILED : PROBE_UNREACHABLE, &problem);
 }
 
-static const struct jvalue *read_page(struct monitor *monitor, const struct buf *page,
-                                      const char *member)
+static void pass_probe(struct monitor *monitor)
 {
-    struct error ignored;
-    return jvalue_get(jreader_borrow(monitor->router->jreader, page, &ignored), member);
-}
-
-static enum upstream_kind kind_of(const struct jvalue *listed)
-{
-    return upstream_kind_of(jvalue_text(jvalue_get(jvalue_first(listed), "owned_by")));
-}
-
-static void pass_probe(struct monitor *monitor, const struct jvalue *listed)
-{
-    struct router *router = monitor->router;
     if (monitor->was_refused) {
-        note_restart(router, monitor->worker);
+        note_restart(monitor);
         monitor->was_refused = false;
         monitor->start_time = 0;
     }
-    int64_t now_us = fleet_lock(router->fleet);
-    if (fleet_set_models(router->fleet, monitor->worker, listed,
-                         upstream_salted_apis(kind_of(listed), str_from(monitor->version))))
-        fleet_review(router->fleet, now_us);
-    fleet_unlock(router->fleet, now_us);
-
-    if (kind_of(listed) == UPSTREAM_WARMPATH && router->config.kv_events)
+    size_t ranks = ranks_count(monitor->worker);
+    update_fleet(monitor);
+    /* Its ranks and capacity may be new, and so unreported. */
+    if (!monitor->was_passing || ranks != ranks_count(monitor->worker))
+        monitor->scrape_due_us = 0;
+    if (monitor->worker->kind == UPSTREAM_WARMPATH && monitor->router->config.kv_events)
         cache_feed_follow(&monitor->feed, &monitor->pool);
+    monitor->probe_status = 200;
     end_probe(monitor, PROBE_PASSED, &(struct error){""});
 }
 
-static void on_version(struct http_get *probe)
+static void on_facts(struct http_get *probe)
 {
     struct monitor *monitor = CONTAINER_OF(probe, struct monitor, probe);
-    if (probe->status < 0 || probe->status >= 500) {
-        fail_probe(monitor);
-    } else if (probe->status == 404 && monitor->version_paths && *++monitor->version_paths) {
-        get(monitor, probe, *monitor->version_paths, on_version);
+    bool failed = probe->status < 0 || probe->status >= 500;
+    monitor->facts_status = probe->status;
+    if (probe->status == 404 && monitor->facts_paths && *++monitor->facts_paths) {
+        get(monitor, probe, *monitor->facts_paths, on_facts);
+    } else if (failed && config_isolates(&monitor->router->config)) {
+        fail_probe(monitor); /* whether it honours salts depends on its version */
     } else {
-        snprintf(monitor->version, sizeof monitor->version, "%.*s",
-                 STR_FMT(jvalue_text(read_page(monitor, &probe->body, "version"))));
-        pass_probe(monitor, read_page(monitor, &monitor->models_page, "data"));
+        if (failed || refuses_key(probe->status))
+            monitor->facts_paths = NULL;
+        if (!failed)
+            monitor->worker->facts = upstream_read_facts(parse(monitor, &probe->body));
+        pass_probe(monitor);
     }
 }
 
 static void on_models(struct http_get *probe)
 {
     struct monitor *monitor = CONTAINER_OF(probe, struct monitor, probe);
-    const struct jvalue *listed = read_page(monitor, &probe->body, "data");
-    const char *const *paths = upstream_version_paths(kind_of(listed));
+    struct upstream *engine = monitor->worker;
+    const struct jvalue *listed = jvalue_get(parse(monitor, &probe->body), "data");
     if (probe->status != 200 || !jvalue_is(listed, JVALUE_ARRAY) || !listed->count) {
         fail_probe(monitor);
-    } else if (*paths && !monitor->version_paths && config_isolates(&monitor->router->config)) {
-        buf_clear(&monitor->models_page);
-        buf_put(&monitor->models_page, buf_str(&probe->body));
-        monitor->version_paths = paths;
-        get(monitor, probe, *paths, on_version);
+        return;
+    }
+    enum upstream_kind kind =
+        upstream_kind_of(jvalue_text(jvalue_get(jvalue_first(listed), "owned_by")));
+    if (kind != engine->kind) {
+        engine->kind = kind;
+        engine->facts = (struct engine_facts){0};
+        monitor->facts_paths = NULL;
+        monitor->facts_status = 0;
+    }
+    buf_clear(&monitor->models_page);
+    buf_put(&monitor->models_page, buf_str(&probe->body));
+    if (!monitor->facts_paths && *upstream_facts_paths(kind)) {
+        monitor->facts_paths = upstream_facts_paths(kind);
+        get(monitor, probe, *monitor->facts_paths, on_facts);
     } else {
-        pass_probe(monitor, listed);
+        pass_probe(monitor);
     }
 }
 
@@ -186,18 +253,27 @@ static void on_health(struct http_get *probe)
 
 void monitor_tick(struct monitor *monitor)
 {
+    if (!monitor)
+        return;
     struct fleet *fleet = monitor->router->fleet;
-    struct route_worker_view view;
+    bool busy = false;
     int64_t now_us = fleet_lock(fleet);
-    route_worker_view(fleet->route, monitor->worker->number, now_us, &view);
+    UPSTREAM_EACH_RANK (rank, monitor->worker) {
+        struct route_worker_view view;
+        route_worker_view(fleet->route, rank->number, now_us, &view);
+        busy |= view.load.in_flight || view.remote.in_flight;
+    }
     bool failed_a_request = monitor->was_passing && !monitor->worker->health.passing;
     fleet_unlock(fleet, now_us);
-    bool busy = view.load.in_flight || view.remote.in_flight;
 
     if (now_us >= monitor->probe_due_us ||
         (failed_a_request && !http_get_is_running(&monitor->probe))) {
         monitor->probe_due_us = INT64_MAX;
-        monitor->worker->advanced = false;
+        UPSTREAM_EACH_RANK (rank, monitor->worker)
+            rank->advanced = false;
+        /* It may come back with other ranks, and only its metrics may say so. */
+        if (!monitor->was_passing)
+            monitor->scrape_due_us = 0;
         get(monitor, &monitor->probe, "/health", on_health);
     }
 
@@ -230,11 +306,45 @@ int monitor_new(struct router *router, struct upstream *worker)
 
 bool monitor_has_probed(const struct monitor *monitor)
 {
-    return monitor->probed && !cache_feed_is_loading(&monitor->feed);
+    if (!monitor)
+        return true;
+    bool awaits_ranks = monitor->worker->kind == UPSTREAM_VLLM && !monitor->scrape_status;
+    return monitor->probed && !awaits_ranks && !cache_feed_is_loading(&monitor->feed);
+}
+
+struct monitor_findings monitor_findings(const struct monitor *monitor)
+{
+    const struct engine_facts *facts = &monitor->worker->facts;
+    bool is_live = cache_feed_is_live(&monitor->feed);
+    struct monitor_findings findings = {
+        .key_is_refused = refuses_key(monitor->probe_status) ||
+                          refuses_key(monitor->facts_status) ||
+                          (!is_live && refuses_key(monitor->scrape_status)),
+        .queue_metrics = is_live || monitor->has_queue_metrics ? FEATURE_ON
+                         : monitor->scrape_status              ? FEATURE_OFF
+                                                               : FEATURE_UNKNOWN,
+        .prefix_caching = facts->prefix_caching ? facts->prefix_caching : monitor->prefix_caching,
+        .ranks = reported_ranks(monitor),
+        .max_model_len = ROUTE_UNKNOWN,
+    };
+    const struct jvalue *model =
+        jvalue_first(jvalue_get(parse(monitor, &monitor->models_page), "data"));
+    printable_copy(findings.model_root, sizeof findings.model_root,
+                   jvalue_text(jvalue_get(model, "root")));
+    if (!jvalue_int(jvalue_get(model, "max_model_len"), &findings.max_model_len))
+        jvalue_int(jvalue_get(jvalue_get(model, "meta"), "n_ctx"), &findings.max_model_len);
+    return findings;
+}
+
+int64_t monitor_used_tokens(const struct monitor *monitor)
+{
+    return monitor && cache_feed_is_live(&monitor->feed) ? monitor->feed.used_tokens : 0;
 }
 
 void monitor_stop(struct monitor *monitor)
 {
+    if (!monitor)
+        return;
     http_get_cancel(&monitor->probe);
     http_get_cancel(&monitor->scrape);
     cache_feed_stop(&monitor->feed);
@@ -244,5 +354,5 @@ void monitor_stop(struct monitor *monitor)
 
 bool monitor_is_closed(const struct monitor *monitor)
 {
-    return !monitor->pool.links;
+    return !monitor || !monitor->pool.links;
 }

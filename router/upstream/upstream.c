@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+/* A shorter hit may fall within one of an engine's pages. */
+enum { TELLING_HIT_TOKENS = 128 };
+
 void upstream_set_identity(struct upstream *worker, uint64_t identity)
 {
     worker->identity = identity;
@@ -17,10 +20,7 @@ static int name_worker(struct upstream *worker, struct error *error)
     if (*url->user || *url->password)
         return error_set(error, "a worker's URL takes no password; use --worker-key-file");
 
-    /* An SDK's base URL ends in /v1, which every forwarded path has too. */
-    size_t len = strlen(url->path);
-    if (len >= 3 && !strcmp(url->path + len - 3, "/v1"))
-        url->path[len - 3] = '\0';
+    url_drop_v1(url);
     for (char *c = url->authority; *c; c++)
         *c = (char)tolower((unsigned char)*c);
     if (asprintf(&worker->name, "%s://%s%s", url->scheme, url->authority, url->path) < 0) {
@@ -54,4 +54,23 @@ void upstream_free(struct upstream *worker)
     free(worker->models);
     free(worker->monitor);
     free(worker);
+}
+
+void upstream_complete_usage(struct upstream *worker, enum api api, int64_t predicted_tokens,
+                             struct reply_usage *usage)
+{
+    struct upstream *engine = worker->engine;
+    bool counts = engine->counting_apis >> api & 1;
+    if (usage->prompt_tokens < 0 || api == API_EMBEDDINGS || !api_prefills(api))
+        return;
+    if (usage->cached_tokens >= 0 && !counts) {
+        engine->counting_apis |= 1u << api;
+        engine->uncounted_hits = 0;
+    } else if (usage->cached_tokens < 0 && !counts) {
+        engine->uncounted_hits += predicted_tokens >= TELLING_HIT_TOKENS;
+    } else if (usage->cached_tokens < 0 &&
+               (engine->kind == UPSTREAM_VLLM || engine->kind == UPSTREAM_SGLANG)) {
+        /* Their older releases write the count only when it is above zero. */
+        usage->cached_tokens = 0;
+    }
 }

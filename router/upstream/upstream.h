@@ -5,7 +5,9 @@
 #pragma once
 
 #include "proto/http_client.h"
+#include "proto/reply_watch.h"
 #include "router/upstream/health.h"
+#include "router/upstream/kinds.h"
 
 enum { WORKER_TAG_BYTES = 9 };
 
@@ -28,8 +30,8 @@ struct upstream {
     /* Under the fleet's lock. */
     struct health health; /* only the engine's counts */
     bool is_withheld;     /* the engine's pod is not ready: it gets nothing, and keeps its index */
+    bool is_warming;      /* the engine is loading --warm's prefixes, so it is only a last resort */
     bool up;
-    struct upstream *next_rank;
     unsigned salted_apis; /* see upstream_salted_apis() */
     size_t placements;    /* requests, and retired ranks, that point to it */
     struct list retired;
@@ -41,9 +43,20 @@ struct upstream {
     /* Set by any lane when a reply advances, and cleared by each probe. */
     atomic_bool advanced;
 
+    /* Of the engine, for any thread. */
+    _Atomic enum upstream_kind kind;
+    atomic_bool has_ranks;
+    atomic_bool is_frozen; /* silent on every connection, while others could take its calls */
+    atomic_uint
+        counting_apis; /* a bit for each `enum api` on which it has reported cached tokens */
+    atomic_uint
+        uncounted_hits; /* replies since then that should have had a hit, and gave no count */
+
     /* The control thread's. */
     struct monitor *monitor; /* owned, and stopped before it is freed; NULL for a further rank */
     bool is_listed;
+    struct upstream *next_rank;
+    struct engine_facts facts;
     const struct source *source; /* that discovered it; NULL for one given by --worker */
     bool is_found;               /* by the latest round of discovery */
 
@@ -57,6 +70,11 @@ void upstream_free(struct upstream *worker);
 
 /* Replaces the identity that its URL gave it, and so its tag. Only before it joins the fleet. */
 void upstream_set_identity(struct upstream *worker, uint64_t identity);
+
+/* For a whole reply. Learns whether the engine reports cached tokens, and fills in the zero that it
+ * is known to leave out. */
+void upstream_complete_usage(struct upstream *worker, enum api api, int64_t predicted_tokens,
+                             struct reply_usage *usage);
 
 static inline bool upstream_is_engine(const struct upstream *worker)
 {

@@ -15,32 +15,40 @@ static const struct {
      "data: {'choices':[{'delta':{'role':'assistant','content':''}}],'usage':null}\n\n: ping\n\n"
      "data: {'choices':[{'delta':{'content':'\\'usage\\':{'}}]}\n*\n"
      "data: {'choices':[],'usage':{'prompt_tokens':9,'completion_tokens':2,"
-     "'prompt_tokens_details':{'cached_tokens':4}}}\n\ndata: [DONE]\n\n",
-     {9, 4, 2}},
+     "'prompt_tokens_details':{'cached_tokens':4,'cache_write_tokens':5}}}\n\ndata: [DONE]\n\n",
+     {9, 4, 2, 5, -1}},
     {"a tool call, CRLF, no details",
      true,
      "data:{'choices':[{'delta':{'tool_calls':[{}]}}],'usage': {'prompt_tokens':9,"
      "'prompt_tokens_details':null}}\r\n*\r\ndata: [DONE]\r\n\r\n",
-     {9, -1, -1}},
+     {9, -1, -1, -1, -1}},
     {"messages",
      true,
      "event: message_start\ndata: {'type':'message_start','message':{'usage':{'input_tokens':3,"
-     "'cache_creation_input_tokens':10,'cache_read_input_tokens':100,'output_tokens':1}}}\n\n"
+     "'cache_creation_input_tokens':10,'cache_read_input_tokens':100,'output_tokens':1,"
+     "'cache_creation':{'ephemeral_1h_input_tokens':6}}}}\n\n"
      "event: content_block_delta\ndata: {'type':'content_block_delta'}\n*\n"
      "event: message_delta\ndata: {'type':'message_delta','usage':{'output_tokens':7}}\n\n"
      "event: message_stop\ndata: {}\n\n",
-     {113, 100, 7}},
+     {113, 100, 7, 4, 6}},
     {"responses",
      true,
      "event: response.created\ndata: {'type':'response.created','response':{'usage':null}}\n\n"
      "data: {'type':'response.output_text.delta'}\n*\nevent: response.completed\n"
      "data: {'response':{'usage':{'input_tokens':50,'input_tokens_details':{'cached_tokens':32},"
      "'output_tokens':5}}}\n\n",
-     {50, 32, 5}},
+     {50, 32, 5, -1, -1}},
+    {"llama.cpp, which is not asked for usage",
+     true,
+     "data: {'choices':[{'delta':{'content':'x'}}]}\n*\n"
+     "data: "
+     "{'choices':[{'finish_reason':'length','delta':{}}],'timings':{'cache_n':43,'prompt_n':2,"
+     "'prompt_ms':97.0,'predicted_n':4}}\n\ndata: [DONE]\n\n",
+     {45, 43, 4, -1, -1}},
     {"a whole body",
      false,
      "{'content':[{'input':{'usage':{'input_tokens':1}}}],\n 'usage' :\n {'input_tokens':6}}",
-     {6, -1, -1}},
+     {6, -1, -1, -1, -1}},
 };
 
 UNIT_TEST(every_api_is_read_whatever_the_size_of_a_read)

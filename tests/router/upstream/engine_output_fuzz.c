@@ -1,4 +1,5 @@
-/* Whatever an engine sends, as a reply or as its metrics, gives figures that are in range. */
+/* Whatever an engine sends, as a reply, its facts or its metrics, gives figures that are in range.
+ */
 #include <assert.h>
 
 #include "proto/reply_watch.h"
@@ -16,11 +17,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         reply_watch_end(&watch, reader);
         assert(watch.usage.prompt_tokens >= -1 && watch.usage.cached_tokens >= -1);
     }
+    struct error ignored;
+    assert(upstream_read_facts(jreader_parse(reader, text, &ignored)).kv_capacity_tokens >= 0);
     jreader_free(reader);
 
     struct engine_metrics metrics;
     engine_metrics_read(&metrics, text);
-    assert(metrics.report.waiting >= ROUTE_UNKNOWN && metrics.report.kv_capacity_tokens != 0);
-    assert(metrics.report.kv_usage >= ROUTE_UNKNOWN && metrics.report.kv_usage <= 1);
+    struct route_report report = engine_metrics_total(&metrics);
+    assert(metrics.rank_count <= ENGINE_RANKS_MAX);
+    assert(report.waiting >= ROUTE_UNKNOWN && report.kv_capacity_tokens != 0);
+    assert(report.kv_usage >= ROUTE_UNKNOWN && report.kv_usage <= 1);
     return 0;
 }
