@@ -25,8 +25,6 @@ enum {
     THIN_STRIDE = 8,
 };
 
-#define BILLING_LINE "x-anthropic-billing-header:"
-
 static void put_tag(struct key_chain *chain, enum tag tag)
 {
     char byte = (char)tag;
@@ -151,7 +149,7 @@ static void put_content(struct key_chain *chain, const struct jvalue *content, b
 {
     if (!jvalue_is(content, JVALUE_ARRAY)) {
         struct str text = spelling(chain, content);
-        if (in_system && str_starts(text, BILLING_LINE))
+        if (in_system && str_starts(text, API_BILLING_LINE))
             text = after_first_line(text);
         if (text.data)
             key_chain_put(chain, text);
@@ -161,7 +159,7 @@ static void put_content(struct key_chain *chain, const struct jvalue *content, b
     }
     bool first = true;
     JVALUE_EACH (part, content) {
-        if (in_system && str_starts(spelling(chain, jvalue_get(part, "text")), BILLING_LINE))
+        if (in_system && str_starts(spelling(chain, jvalue_get(part, "text")), API_BILLING_LINE))
             continue;
         if (!first)
             put_tag(chain, TAG_PART);

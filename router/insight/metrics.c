@@ -4,6 +4,7 @@
 
 #include "proto/prometheus.h"
 #include "router/front/lane.h"
+#include "router/insight/summary.h"
 #include "router/upstream/sharing.h"
 
 /* Sums over the lanes the counter that `first` is in the first lane. */
@@ -115,4 +116,5 @@ void status_put_metrics(struct buf *out, struct router *router)
     put_histogram(out, router, "warmpath_held_seconds", "How long held requests waited.",
                   &first->held);
     put_workers(out, router->fleet);
+    summary_put_metrics(out, router->insight);
 }
