@@ -17,6 +17,8 @@ enum {
 /* Floats round, and a threshold of 1 should still let a question find itself. */
 #define COSINE_SLACK 1e-6
 
+typedef float four_floats __attribute__((vector_size(4 * sizeof(float))));
+
 struct slot {
     uint64_t tag; /* of the context */
     uint64_t code[SEMANTIC_CODE_WORDS];
@@ -29,6 +31,7 @@ struct semantic_store {
     double threshold;
     size_t bytes_max;
     _Atomic uint64_t generation, entries, bytes;
+    uint64_t added;
     size_t oldest, used, capacity;
     struct slot slots[];
 };
@@ -48,20 +51,23 @@ bool semantic_probe_finish(struct semantic_probe *probe)
     double length = sqrt(dot(probe->vector, probe->vector, probe->dimensions));
     if (!isfinite(length) || length == 0)
         return false;
-    float sums[CODE_BITS] = {0};
+    /* Each four random bits choose the signs for four directions. */
+    four_floats sums[CODE_BITS / 4] = {0}, signs_of[16];
+    for (unsigned bits = 0; bits < COUNT(signs_of); bits++)
+        for (unsigned i = 0; i < 4; i++)
+            signs_of[bits][i] = bits >> i & 1 ? -1 : 1;
     uint64_t directions = 0;
     for (size_t i = 0; i < probe->dimensions; i++) {
         float value = probe->vector[i] = (float)(probe->vector[i] / length);
-        const float signed_value[] = {value, -value};
         for (size_t word = 0; word < SEMANTIC_CODE_WORDS; word++) {
-            uint64_t signs = random_next(&directions);
-            for (size_t bit = 0; bit < 64; bit++)
-                sums[64 * word + bit] += signed_value[signs >> bit & 1];
+            uint64_t bits = random_next(&directions);
+            for (size_t j = 0; j < 16; j++, bits >>= 4)
+                sums[16 * word + j] += value * signs_of[bits & 15];
         }
     }
     memset(probe->code, 0, sizeof probe->code);
     for (size_t bit = 0; bit < CODE_BITS; bit++)
-        probe->code[bit / 64] |= (uint64_t)(sums[bit] > 0) << bit % 64;
+        probe->code[bit / 64] |= (uint64_t)(sums[bit / 4][bit % 4] > 0) << bit % 64;
     return true;
 }
 
@@ -170,13 +176,15 @@ struct candidate {
     unsigned distance;
 };
 
-/* The slots of the probe's context with the nearest codes: nearest first, and then newest. */
+/* Of the slots that the probe has not searched yet, those of its context with the nearest codes:
+ * nearest first, and then newest. */
 static size_t gather(struct semantic_store *store, const struct semantic_probe *probe,
                      struct candidate nearest[CANDIDATES_MAX])
 {
     uint64_t tag = tag_of(probe);
     size_t count = 0;
-    for (size_t position = store->used; position--;) {
+    size_t first = store->used - MIN(store->used, store->added - probe->searched);
+    for (size_t position = store->used; position-- > first;) {
         struct slot *slot = slot_at(store, position);
         if (slot->tag != tag || !slot->entry)
             continue;
@@ -224,7 +232,7 @@ void semantic_store_free(struct semantic_store *store)
 }
 
 struct semantic_entry *semantic_store_find(struct semantic_store *store,
-                                           const struct semantic_probe *probe, int64_t now_us,
+                                           struct semantic_probe *probe, int64_t now_us,
                                            double *similarity)
 {
     struct candidate nearest[CANDIDATES_MAX];
@@ -232,6 +240,7 @@ struct semantic_entry *semantic_store_find(struct semantic_store *store,
     *similarity = -INFINITY;
     pthread_mutex_lock(&store->lock);
     drop_expired(store, now_us);
+    probe->searched = 0;
     for (size_t i = 0, count = gather(store, probe, nearest); i < count; i++) {
         struct semantic_entry *entry = nearest[i].slot->entry;
         double cosine = score(store, entry, probe);
@@ -243,6 +252,8 @@ struct semantic_entry *semantic_store_find(struct semantic_store *store,
     }
     if (best)
         best->holders++;
+    else
+        probe->searched = store->added;
     pthread_mutex_unlock(&store->lock);
     return best;
 }
@@ -264,6 +275,7 @@ void semantic_store_add(struct semantic_store *store, const struct semantic_prob
         struct slot *slot = slot_at(store, store->used++);
         *slot = (struct slot){.tag = tag_of(probe), .entry = entry};
         memcpy(slot->code, probe->code, sizeof slot->code);
+        store->added++;
         store->entries++;
         store->bytes += entry->bytes;
         entry = NULL;

@@ -25,6 +25,7 @@ struct semantic_probe {
     float *vector; /* the caller's */
     size_t dimensions;
     uint64_t code[SEMANTIC_CODE_WORDS];
+    uint64_t searched; /* how many answers had ever been added when it missed */
 };
 
 /* Scales the vector to length 1 and makes its code. False if it is zero or not finite. */
@@ -61,7 +62,7 @@ void semantic_store_free(struct semantic_store *store);
 
 /* The nearest answer that is a hit, which the caller releases, or NULL. */
 struct semantic_entry *semantic_store_find(struct semantic_store *store,
-                                           const struct semantic_probe *probe, int64_t now_us,
+                                           struct semantic_probe *probe, int64_t now_us,
                                            double *similarity);
 
 /* Takes `entry`, which replaces the answers that `probe` would hit. It is dropped if there has been

@@ -27,8 +27,8 @@ static void fill_unit(double *vector, uint64_t seed, double common)
 
 /* At exactly `cosine` from question `number`. All lean one way, as a real model's vectors do: two
  * strangers have a cosine of about 0.7. */
-static const struct semantic_probe *ask(struct question *question, uint64_t number, double cosine,
-                                        uint8_t context)
+static struct semantic_probe *ask(struct question *question, uint64_t number, double cosine,
+                                  uint8_t context)
 {
     double own[DIMENSIONS], aside[DIMENSIONS], along = 0;
     fill_unit(own, number * 1000003, 0.45);
