@@ -10,6 +10,8 @@ static const struct {
     int (*run)(int argc, char **argv);
 } verbs[] = {
     {"up", "start a router and workers on this machine", verb_up},
+    {"status", "show a router's workers in a table", verb_status},
+    {"doctor", "say what is wrong with a router's fleet, and how to fix it", verb_doctor},
     {"cost", "say when caching pays, and what a trace or log would be billed", verb_cost},
 };
 

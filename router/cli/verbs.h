@@ -2,4 +2,6 @@
 #pragma once
 
 int verb_up(int argc, char **argv);
+int verb_status(int argc, char **argv);
+int verb_doctor(int argc, char **argv);
 int verb_cost(int argc, char **argv);

@@ -3,6 +3,7 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "router/upstream/ranks.h"
 #include "router/upstream/sharing.h"
 
 enum { ERROR_BODY_BYTES_MAX = 64 * 1024 };
@@ -33,7 +34,7 @@ static void judge(struct relay *relay, enum conduct conduct, int64_t now_us)
         worker->counts.faults++;
         fleet_probed(fleet, worker, PROBE_UNREACHABLE, now_us);
     } else if (conduct == CONDUCT_SERVED) {
-        health_served(&worker->health, now_us);
+        health_served(&worker->engine->health, now_us);
     }
 }
 
@@ -75,6 +76,9 @@ static void end_attempt(struct relay *relay, enum route_outcome outcome, enum co
     struct route_request *request = &relay->placement.request;
     http_fetch_cancel(&relay->fetch);
     reply_watch_end(&relay->reply, relay->lane->jreader);
+    if (outcome == ROUTE_SERVED)
+        upstream_complete_usage(relay->worker, relay->api, request->cached_tokens,
+                                &relay->reply.usage);
     note_ending(relay, outcome);
     const struct reply_usage *usage = &relay->reply.usage;
     const struct route_result result = {.outcome = outcome,
@@ -135,6 +139,7 @@ static void on_head(struct http_fetch *fetch, const struct http_head *head)
     reply_watch_init(&relay->reply,
                      str_starts(http_header_value(head, "content-type"), "text/event-stream"));
     relay->reply.wants_id = relay->api == API_RESPONSES && head->status == 200;
+    relay->reply.opens_with_output = relay->worker->engine->kind == UPSTREAM_WARMPATH;
     if (hides_usage(relay))
         relay->length = HTTP_LENGTH_UNKNOWN;
     buf_clear(&relay->error_body);
@@ -151,6 +156,7 @@ static void on_head(struct http_fetch *fetch, const struct http_head *head)
 static void commit(struct relay *relay)
 {
     relay->committed = true;
+    http_call_set_alarm(relay->call, -1);
     http_reply_begin(relay->call, relay->status, buf_str(&relay->reply_headers), relay->length);
     http_reply_write(relay->call, buf_str(&relay->error_body));
     buf_free(&relay->reply_headers);
@@ -283,6 +289,16 @@ static void on_end(struct http_fetch *fetch, int failure)
     }
 }
 
+void attempt_check(struct relay *relay)
+{
+    if (relay->worker->engine->is_frozen && !relay->placement.request.pinned) {
+        relay->fetch.problem = "it has stopped answering";
+        retry(relay, UV_ECONNABORTED);
+    } else {
+        http_call_set_alarm(relay->call, relay->lane->router->config.health_interval_us);
+    }
+}
+
 void attempt_start(struct relay *relay)
 {
     static const struct http_fetch_events events = {on_head, on_body, on_end};
@@ -295,6 +311,9 @@ void attempt_start(struct relay *relay)
     if (request->prefills)
         sharing_sent(lane->router->sharing, relay->worker, &relay->key);
 
+    relay->request_headers.len -= relay->rank_line_len;
+    relay->rank_line_len = ranks_put_header(&relay->request_headers, relay->worker);
+    http_call_set_alarm(relay->call, config->health_interval_us);
     relay->fetch = (struct http_fetch){
         .events = &events,
         .method = relay->call->head->method,

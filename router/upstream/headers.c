@@ -2,6 +2,7 @@
 
 #include "common/random.h"
 #include "proto/api.h"
+#include "router/upstream/kinds.h"
 
 void headers_put_request_id(struct buf *out, const struct http_head *request, uint64_t *random)
 {
@@ -43,7 +44,7 @@ static bool stops_here(struct str name, struct str connection_options)
         STR("connection"),   STR("keep-alive"),      STR("te"),
         STR("trailer"),      STR("upgrade"),         STR("transfer-encoding"),
         STR("expect"),       STR("content-length"),  STR("host"),
-        STR("x-request-id"), STR("accept-encoding"),
+        STR("x-request-id"), STR("accept-encoding"), STR(UPSTREAM_RANK_HEADER),
     };
     while (connection_options.len) {
         struct str option = str_trim(str_cut(&connection_options, ','));

@@ -203,6 +203,10 @@ void relay_submit(struct relay *relay)
 static void on_alarm(void *context)
 {
     struct relay *relay = context;
+    if (relay->worker) {
+        attempt_check(relay);
+        return;
+    }
     if (demand_leave(demand_of(relay), &relay->waiter, true)) {
         relay_refuse(relay, 503, "no_worker", "no worker for this model came up within %g s",
                      (double)demand_of(relay)->wait_us / SECOND_US);

@@ -34,8 +34,8 @@ struct relay {
     int64_t arrived_us;
     bool in_route, awaited_response;
     struct demand_waiter waiter;
-    struct buf request_headers; /* begins with the request id's line */
-    size_t id_line_len;
+    struct buf request_headers;        /* begins with the request id's line */
+    size_t id_line_len, rank_line_len; /* the rank's line ends them */
 
     /* The current attempt. */
     struct upstream *worker;
@@ -76,5 +76,7 @@ void relay_free(struct relay *relay, int status);
 
 /* Sends the request to the worker in its placement. */
 void attempt_start(struct relay *relay);
+/* On the alarm that attempt_start() set: leaves a frozen worker for another. */
+void attempt_check(struct relay *relay);
 /* Gives back whatever the relay holds in the route, and blames nobody. */
 void attempt_cancel(struct relay *relay);
