@@ -138,12 +138,14 @@ static int read_variables(struct parse *parse)
         if (!str_starts(full_name, "WARMPATH_") || !value.len || is_service_link(*variable))
             continue;
         if (str_is(full_name, "WARMPATH_CONFIG")) {
-            if (!parse->options->config_path)
+            if (!parse->options->config_path && !parse->options->shares_variables)
                 parse->options->config_path = value.data;
             continue;
         }
         struct str name = str_skip(full_name, strlen("WARMPATH_"));
         const struct option_spec *spec = find_spec(parse, SOURCE_VARIABLE, name);
+        if (!spec && parse->options->shares_variables)
+            continue;
         if (!spec)
             return -1;
         while (value.len) {

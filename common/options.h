@@ -40,8 +40,11 @@ struct options {
     const struct option_spec *specs;
     size_t count;
     struct option_list *operands; /* takes arguments that are not flags; NULL refuses them */
-    const char *config_path;      /* out: the file that was read, or NULL */
-    struct option_list owned;     /* the parser's own: memory that values point into */
+    /* For a client that runs beside a server: variables that it does not know, and WARMPATH_CONFIG,
+     * are the server's. */
+    bool shares_variables;
+    const char *config_path;  /* out: the file that was read, or NULL */
+    struct option_list owned; /* the parser's own: memory that values point into */
 };
 
 enum options_result { OPTIONS_RUN, OPTIONS_ANSWERED, OPTIONS_BAD };

@@ -58,6 +58,7 @@ int verb_doctor(int argc, char **argv)
         .examples = "  warmpath doctor\n"
                     "  warmpath doctor --admin router:9090 --admin-token-file token",
         .specs = specs,
+        .shares_variables = true,
         .count = COUNT(specs),
     };
     options_parse_or_exit(&options, argc, argv);

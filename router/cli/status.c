@@ -205,6 +205,7 @@ int verb_status(int argc, char **argv)
         .examples = "  warmpath status\n"
                     "  warmpath status --admin router:9090 --admin-token-file token --json",
         .specs = specs,
+        .shares_variables = true,
         .count = COUNT(specs),
     };
     options_parse_or_exit(&options, argc, argv);

@@ -115,6 +115,7 @@ void status_put_metrics(struct buf *out, struct router *router)
                   "From a stream's arrival to its first token.", &first->first_token);
     put_histogram(out, router, "warmpath_held_seconds", "How long held requests waited.",
                   &first->held);
+    membership_put_metrics(out, &router->membership);
     put_workers(out, router->fleet);
     summary_put_metrics(out, router->insight);
 }

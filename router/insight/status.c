@@ -123,8 +123,9 @@ void status_put_workers(struct buf *out, struct router *router)
     FLEET_EACH (worker, router->fleet)
         json_array_append_new(workers, describe(router->fleet, worker));
     const char *redis = !router->sharing ? "off" : sharing_is_up(router->sharing) ? "up" : "down";
-    jwrite_take(out, json_pack("{s:s,s:I,s:s,s:s?,s:o}", "policy",
+    jwrite_take(out, json_pack("{s:s,s:I,s:s,s:s?,s:o,s:o}", "policy",
                                route_policy_names[router->config.policy], "held",
                                (json_int_t)status_held(router->fleet), "redis", redis,
-                               "unsalted_workers", unsalted_workers(router), "workers", workers));
+                               "unsalted_workers", unsalted_workers(router), "discovery",
+                               membership_describe(&router->membership), "workers", workers));
 }

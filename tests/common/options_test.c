@@ -96,6 +96,16 @@ UNIT_TEST(the_variables_that_kubernetes_adds_are_not_typos)
         CHECK(parse(NULL, links[i], NULL), "%s", error.message);
 }
 
+UNIT_TEST(a_client_passes_over_its_servers_variables)
+{
+    options.shares_variables = true;
+    assert_true(parse(NULL, "WARMPATH_LISTEN=:8080", NULL));
+    assert_true(parse(NULL, "WARMPATH_CONFIG=/nowhere", NULL));
+    assert_false(parse(NULL, "WARMPATH_COUNT=10", NULL));
+    assert_false(parse("--listen :8080", NULL, NULL));
+    options.shares_variables = false;
+}
+
 UNIT_TEST(mistakes_are_named)
 {
     static const struct {
@@ -128,6 +138,7 @@ int main(void)
         cmocka_unit_test(flags_win_over_variables_and_variables_over_the_file),
         cmocka_unit_test(a_file_reads_the_same_as_people_save_it),
         cmocka_unit_test(the_variables_that_kubernetes_adds_are_not_typos),
+        cmocka_unit_test(a_client_passes_over_its_servers_variables),
         cmocka_unit_test(mistakes_are_named),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,28 @@
+"""What a router says of the workers that it has discovered."""
+
+from tests.support.programs import wait_until
+from tests.support.router import Router
+
+
+def pool(router, state="up"):
+    return sorted(each["url"] for each in router.state()["workers"] if each["state"] == state)
+
+
+def wait_for_pool(router, *workers):
+    def is_right():
+        listed = [(each["url"], each["state"]) for each in router.state()["workers"]]
+        return sorted(listed) == sorted((worker.url, "up") for worker in workers)
+
+    wait_until(is_right, "the pool")
+
+
+def source(router):
+    return router.state()["discovery"]["sources"][0]
+
+
+def watching(start, api, **flags):
+    """A router that no resync helps, once its watch is open."""
+    seen = len(api.watches)
+    router = start(Router(**{**api.flags(), "k8s_resync": "1h", **flags}))
+    wait_until(lambda: len(api.watches) > seen, "the watch")
+    return router
