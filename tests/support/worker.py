@@ -10,6 +10,13 @@ from tests.support.programs import Process, free_port, program
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 
 
+def anthropic_client(server, api_key="none"):
+    """Anthropic's official SDK, pointed at a worker or a router."""
+    import anthropic
+
+    return anthropic.Anthropic(base_url=server.url, api_key=api_key, max_retries=0, timeout=120)
+
+
 class Worker(Process):
     """A worker that is ready to answer. Without a model it runs the timing device.
 
@@ -39,6 +46,10 @@ class Worker(Process):
 
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
 
+    def anthropic(self):
+        """Anthropic's SDK, likewise."""
+        return anthropic_client(self)
+
     def post(self, path, body):
         """The status and the JSON reply, for a body given as bytes or as JSON."""
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -47,6 +58,10 @@ class Worker(Process):
                 return reply.status, json.load(reply)
         except urllib.error.HTTPError as failure:
             return failure.code, json.load(failure)
+
+    def prompt_of(self, body):
+        """The text that a chat's body gives. The caller has set `tokenizer`."""
+        return self.tokenizer.decode(self.post("/tokenize", body)[1]["tokens"], False)
 
     def metric(self, name):
         """The sample `warmpath_worker_NAME`."""

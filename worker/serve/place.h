@@ -15,10 +15,10 @@ struct place_prompt {
     size_t bytes;
     const size_t *edges; /* one for each message: a byte of the prompt, or PLACE_NO_EDGE */
     size_t edge_count;
-    size_t system_edge; /* of a system prompt that is no message; 0 if there is none */
     uint32_t token_count;
     const uint32_t *offsets; /* where each token starts; NULL if all are `token_bytes` long */
     uint32_t token_bytes;
+    size_t system_edge; /* of a system prompt that is no message; 0 if there is none */
 };
 
 /* Appends a struct engine_mark for each block. */

@@ -13,12 +13,14 @@ static uint64_t mix(uint64_t state, uint64_t value)
     return random_next(&state);
 }
 
-static uint64_t scope_hash(const struct engine_request *request)
+/* The scope enters where the public pages end. */
+static uint64_t next_kv(const struct engine_request *request, uint64_t kv, uint32_t position,
+                        int32_t token)
 {
-    uint64_t hash = 0;
-    for (size_t i = 0; i < ENGINE_SCOPE_BYTES; i++)
-        hash = mix(hash, request->scope[i]);
-    return hash;
+    bool first_private = position == request->public_tokens / PAGE_TOKENS * PAGE_TOKENS;
+    for (size_t i = 0; first_private && i < ENGINE_SCOPE_BYTES; i++)
+        kv = mix(kv, request->scope[i]);
+    return mix(kv, token);
 }
 
 static int32_t choose(uint64_t kv_sum, const struct sampling *sampling)
@@ -30,16 +32,16 @@ static int32_t choose(uint64_t kv_sum, const struct sampling *sampling)
 uint32_t checker_answer(const struct engine_request *request, uint32_t count, int32_t eos_token,
                         int32_t *answer)
 {
-    uint64_t kv = scope_hash(request), kv_sum = 0;
+    uint64_t kv = 0, kv_sum = 0;
     for (uint32_t i = 0; i < request->prompt_tokens; i++)
-        kv_sum += kv = mix(kv, request->prompt[i]);
+        kv_sum += kv = next_kv(request, kv, i, request->prompt[i]);
     for (uint32_t i = 0; i < count; i++) {
         struct sampling sampling = request->sampling;
         sampling.draw = sequence_draw(request->seed, i);
         answer[i] = choose(kv_sum, &sampling);
         if (answer[i] == eos_token && !request->ignore_eos)
             return i + 1;
-        kv_sum += kv = mix(kv, answer[i]);
+        kv_sum += kv = next_kv(request, kv, request->prompt_tokens + i, answer[i]);
     }
     return count;
 }
@@ -91,14 +93,14 @@ static int checker_step(struct backend *backend, struct backend_span *spans, siz
         return error_set(error, "the step failed");
     check_page_uses(checker, spans, count);
     for (struct backend_span *span = spans; span < spans + count; span++) {
-        uint64_t kv = scope_hash(request_of(checker, span)), kv_sum = 0;
-        uint64_t first_kv = checker->device[span->pages[0]][0];
-        CHECK(!span->cached || first_kv == mix(kv, (span->tokens - span->cached)[0]),
-              "a page of another scope or prompt");
+        const struct engine_request *request = request_of(checker, span);
+        uint64_t kv = 0, kv_sum = 0;
         for (uint32_t i = 0; i < span->cached + span->count; i++) {
             uint64_t *cell = &checker->device[span->pages[i / PAGE_TOKENS]][i % PAGE_TOKENS];
+            uint64_t wanted = next_kv(request, kv, i, (span->tokens - span->cached)[i]);
             if (i >= span->cached)
-                *cell = mix(kv, span->tokens[i - span->cached]);
+                *cell = wanted;
+            CHECK(*cell == wanted, "a page of another scope or prompt");
             kv_sum += kv = *cell;
         }
         if (span->sampling)

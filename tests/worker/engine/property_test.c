@@ -1,5 +1,6 @@
 /* Random admits, forks, cancels, preemptions and evictions, on the checking back end. The seed
- * picks the sizes, the policy and whether hashes collide. TEST_SEEDS runs more of them. */
+ * picks the sizes, the policy, the quota and whether hashes collide. TEST_SEEDS runs more of them.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -16,6 +17,7 @@ enum {
     EOS_TOKEN = CHECKER_VOCAB - 1,
     MARK_TOKENS = 11, /* so that some pages have one mark and some two */
     KEYS_MAX = 1 << 14,
+    PUBLIC_TOKENS = 40, /* so many zeros are the public prefix */
 };
 
 /* Its last prompt and what has come of the answer stay in `tokens`, for others to fork. */
@@ -177,6 +179,12 @@ static void fork_client(struct world *world, size_t index)
     request->ignore_eos = below(world, 4);
     request->sampling.temperature = (float)below(world, 2);
     request->seed = below(world, 2);
+    while (request->public_tokens < MIN(client->length, PUBLIC_TOKENS) &&
+           !client->tokens[request->public_tokens])
+        request->public_tokens++;
+    request->retention.tenant = below(world, 3);
+    while (below(world, 2))
+        request->retention.tokens[below(world, ENGINE_LIFETIMES)] = below(world, client->length);
     submit(world, index, MARK_TOKENS);
 }
 
@@ -236,6 +244,7 @@ static void check_no_leak(struct world *world)
         drain(world);
         engine_stats(world->engine, &stats);
         EXPECT(world, stats.kv_usage == 0 && !stats.waiting && !stats.running);
+        EXPECT(world, !stats.retained_tokens);
         if (stats.device_used_tokens == world->in_tier[ENGINE_TIER_DEVICE] * PAGE_TOKENS &&
             stats.host_used_tokens == world->in_tier[ENGINE_TIER_HOST] * PAGE_TOKENS)
             break;
@@ -262,6 +271,7 @@ static void run_seed(uint64_t seed)
     struct engine_config config = {
         .eviction = seed % 2 ? ENGINE_EVICT_LRU : ENGINE_EVICT_REUSE,
         .waiting_max = CLIENTS,
+        .retention_share = (const double[]){0, 0.1, 0.3, 0.6, 1}[seed % 5],
         .eos_tokens = &eos_token,
         .eos_count = 1,
         .on_mark = on_mark,

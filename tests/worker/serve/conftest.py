@@ -3,6 +3,7 @@ import pytest
 from tests.support.models import write_model
 from tests.support.texts import write_tokenizer
 from tests.support.worker import Worker
+from tests.worker.serve.scripted import Scripted
 
 
 @pytest.fixture(scope="session")
@@ -17,4 +18,10 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def worker(model):
     with Worker(model, kv_cache_tokens=8192) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory):
+    with Scripted(tmp_path_factory.mktemp("scripted")) as running:
         yield running

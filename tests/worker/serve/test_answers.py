@@ -1,58 +1,14 @@
 """What becomes of a model's words, with a back end that says what each test wants."""
 
-import array
 import json
 from typing import Literal
 
 import openai
 import pydantic
 import pytest
-from openai.lib.streaming.chat import ChatCompletionStreamState
-from tokenizers import Tokenizer
 
-from tests.support.programs import Process, free_port, program
-from tests.support.texts import write_tokenizer
-from tests.support.worker import Worker
 from tests.worker.serve import wire
-
-HELLO = [{"role": "user", "content": "Hello"}]
-TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
-CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "%s"}}\n</tool_call>'
-TWO_CALLS = "Looking.\n" + CALL % "東京" + "\n" + CALL % "Oslo"
-
-
-class Scripted(Worker):
-    def __init__(self, folder):
-        self.eos = write_tokenizer(folder, "qwen3", 300)["eos"]
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.script, self.port = folder / "script", free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        probe = program("tests/worker/serve/scripted_probe")
-        Process.__init__(self, probe, folder, f"127.0.0.1:{self.port}", self.script)
-        self.wait_for(f"{self.url}/health")
-
-    def will_say(self, text, last=None):
-        ids = [*self.tokenizer.encode(text).ids, last or self.eos]
-        self.script.write_bytes(array.array("i", ids).tobytes())
-        return len(ids)
-
-    def chat(self, stream, messages=HELLO, **options):
-        """The reply as the SDK puts it together."""
-        completions = self.client().chat.completions
-        if not stream:
-            return completions.create(model="test", messages=messages, **options)
-        state = ChatCompletionStreamState()
-        options["stream_options"] = {"include_usage": True}
-        for chunk in completions.create(model="test", messages=messages, stream=True, **options):
-            state.handle_chunk(chunk)
-        return state.current_completion_snapshot
-
-
-@pytest.fixture(scope="module")
-def scripted(tmp_path_factory):
-    with Scripted(tmp_path_factory.mktemp("scripted")) as running:
-        yield running
-
+from tests.worker.serve.scripted import CALL, HELLO, TOOLS, TWO_CALLS, Scripted
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
@@ -107,6 +63,44 @@ def test_tool_options(scripted):
     assert scripted.chat(False, tools=TOOLS).choices[0].message.content is None
 
 
+NAMED = {"type": "function", "function": {"name": "weather"}}
+TWO_TOOLS = [*TOOLS, {"type": "function", "function": {"name": "time", "parameters": {}}}]
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("choice", "opening", "rest"),
+    [
+        (NAMED, '"weather", "arguments":', ' {"city": "Oslo"}}'),
+        ("required", '"', 'weather", "arguments": {"city": "Oslo"}}'),
+    ],
+    ids=["named", "required"],
+)
+def test_a_forced_call_is_opened_in_the_prompt(scripted, stream, choice, opening, rest):
+    options = {"tools": TWO_TOOLS, "tool_choice": choice}
+    prompt = scripted.prompt_of({"messages": HELLO, **options})
+    assert prompt.endswith('assistant\n<tool_call>\n{"name": ' + opening)
+    scripted.will_say(rest + "\n</tool_call>")
+    message = scripted.chat(stream, **options).choices[0].message
+    (call,) = message.tool_calls
+    assert not message.content
+    assert (call.function.name, call.function.arguments) == ("weather", '{"city": "Oslo"}')
+
+    scripted.will_say(" no.")
+    with pytest.raises(openai.APIError, match="did not finish the call"):
+        scripted.chat(stream, **options)
+
+
+def test_a_forced_call_in_llamas_form(tmp_path):
+    with Scripted(tmp_path, "llama") as llama:
+        options = {"tools": TOOLS, "tool_choice": "required"}
+        prompt = llama.prompt_of({"messages": HELLO, **options})
+        assert prompt.endswith('\n\n{"name": "weather", "parameters":')
+        llama.will_say(' {"city": "Oslo"}}')
+        (call,) = llama.chat(False, **options).choices[0].message.tool_calls
+        assert call.function.arguments == '{"city": "Oslo"}'
+
+
 class Weather(pydantic.BaseModel):
     city: Literal["Oslo", "東京"] | None
 
@@ -146,8 +140,7 @@ def test_turning_thinking_off_is_refused_while_the_model_may_think(scripted):
 
 def test_template_options_reach_the_template(scripted):
     body = {"messages": HELLO, "chat_template_kwargs": {"enable_thinking": False}}
-    ids = scripted.post("/tokenize", body)[1]["tokens"]
-    assert scripted.tokenizer.decode(ids, False).endswith("<think>\n\n</think>\n\n")
+    assert scripted.prompt_of(body).endswith("<think>\n\n</think>\n\n")
 
 
 def test_a_failing_back_end_fails_requests_then_health_then_the_process(tmp_path):

@@ -2,10 +2,11 @@
 #include <assert.h>
 
 #include "common/jwrite.h"
-#include "worker/serve/openai.h"
+#include "worker/serve/dialect.h"
 #include "worker/timing/timing.h"
 
-static const struct served served = {.name = "test", .context_tokens = 512, .tokens_max = 512};
+static const struct served served = {
+    .name = "test", .context_tokens = 512, .tokens_max = 512, .retained_tokens_max = 256};
 
 static void check_prompts(const struct request *request)
 {
@@ -30,13 +31,23 @@ static void check_answer(enum api api, const struct request *request, struct buf
         failed = answer_push(&answer, &answer.choices[i], TIMING_TOKEN_FIRST, ENGINE_FINISH_LENGTH,
                              &(struct refusal){0});
     assert(!failed && !answer.unfinished);
-    (request->streams ? openai_write_events : openai_write_answer)(out, api, &answer);
+    struct usage usage = answer_usage(&answer);
+    assert(usage.written_1h_tokens <= usage.written_tokens);
+    assert(usage.written_tokens < usage.prompt_tokens);
+    buf_clear(out);
+    dialect_write_answer(out, api, &answer);
+    if (!request->streams) {
+        json_t *written = json_loadb(out->data, out->len, JSON_ALLOW_NUL, NULL);
+        assert(written);
+        json_decref(written);
+    }
     answer_free(&answer);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const enum api apis[] = {API_CHAT, API_COMPLETIONS, API_TOKENIZE};
+    static const enum api apis[] = {API_CHAT, API_COMPLETIONS, API_TOKENIZE, API_MESSAGES,
+                                    API_MESSAGES_COUNT};
     static struct intake intake;
     if (!intake.served && intake_init(&intake, &served))
         __builtin_trap();
@@ -46,11 +57,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < COUNT(apis); i++) {
         struct request request = {0};
         struct refusal refusal = {0};
-        if (openai_read(&intake, apis[i], &body, &request, &refusal)) {
+        if (dialect_read(&intake, apis[i], &body, &request, &refusal)) {
             assert(refusal.status == 400 || refusal.status == 404);
             jwrite_take(&out, json_string(refusal.error.message));
-        } else if (apis[i] == API_TOKENIZE) {
-            openai_write_tokens(&out, &served, &request);
+        } else if (!api_prefills(apis[i])) {
+            dialect_write_count(&out, apis[i], &served, &request);
         } else {
             assert(!refusal.status);
             check_prompts(&request);
