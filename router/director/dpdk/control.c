@@ -33,7 +33,7 @@ struct control {
     struct claim claim;
     bool has_started;   /* the roster has been complete */
     bool plan_is_stale; /* the lanes have yet to be given a change */
-    int64_t ask_due_us[FLOWS_BACKENDS], ask_vip_due_us, warning_due_us;
+    int64_t ask_due_us[FLOWS_BACKENDS], warning_due_us;
     uint64_t truncated;
 };
 
@@ -86,11 +86,7 @@ static void ask(struct control *control, const struct ip_address *ip)
 
 static void ask_neighbours(struct control *control, int64_t now_us)
 {
-    /* First, so that a holder's answer is in before the roster is complete. */
-    if (!control->has_started && now_us >= control->ask_vip_due_us) {
-        control->ask_vip_due_us = now_us + ASK_UNKNOWN_US;
-        ask(control, &control->shared->site.vip);
-    }
+    bool asked = false;
     for (size_t i = 0; i < FLOWS_BACKENDS; i++) {
         const struct backend *backend = &control->roster.backends[i];
         if (!backend->is_listed || now_us < control->ask_due_us[i])
@@ -98,7 +94,11 @@ static void ask_neighbours(struct control *control, int64_t now_us)
         bool is_urgent = !backend->has_mac && backend->health != BACKEND_UNREACHABLE;
         control->ask_due_us[i] = now_us + (is_urgent ? ASK_UNKNOWN_US : ASK_KNOWN_US);
         ask(control, &backend->ip);
+        asked = true;
     }
+    /* The VIP's holder answers this, and so does a backend that is set up wrongly. */
+    if (asked)
+        ask(control, &control->shared->site.vip);
 }
 
 static void warn_of_faults(struct control *control, int64_t now_us)

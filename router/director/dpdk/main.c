@@ -10,6 +10,7 @@
 #include "common/log.h"
 #include "router/director/dpdk/control.h"
 #include "router/director/eal_words.h"
+#include "router/director/host.h"
 
 struct director {
     struct shared shared;
@@ -26,14 +27,14 @@ static int start_dpdk(struct eal_words *eal, struct error *error)
 {
     if (rte_eal_init(eal->count, eal->words) >= 0)
         return 0;
+    if (rte_errno == ENODEV || rte_errno == ENOTSUP)
+        return host_explain_missing(eal->device, error);
     const char *fix = "see its messages above";
     if (rte_errno == EACCES || rte_errno == ENOMEM)
         fix = "it needs huge pages: reserve some with `dpdk-hugepages.py --setup 1G` and run as "
               "root, or do without by giving --no-huge -m 256";
     else if (rte_errno == EINVAL)
         fix = "check the options before --, and that -l names cores that this process may use";
-    else if (rte_errno == ENOTSUP || rte_errno == ENODEV)
-        fix = "check the device's name, and that this user may open it";
     return error_set(error, "DPDK did not start; %s", fix);
 }
 
