@@ -49,6 +49,11 @@ struct str api_response_id(struct str path)
     return !action.len || str_is(action, "cancel") || str_is(action, "input_items") ? id : none;
 }
 
+const char *api_path(enum api api)
+{
+    return apis[api].path;
+}
+
 const char *api_name(enum api api)
 {
     return apis[api].name;

@@ -29,6 +29,9 @@ enum api api_from_path(struct str path);
 /* The id in a path of API_STORED_RESPONSE; empty for any other path. */
 struct str api_response_id(struct str path);
 
+/* Such as "/v1/messages". */
+const char *api_path(enum api api);
+
 /* A metric label, such as "chat". */
 const char *api_name(enum api api);
 

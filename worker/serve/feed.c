@@ -56,6 +56,7 @@ static void write_message(struct subscriber *subscriber, Warmpath__KvEvents *mes
     message->waiting = feed->sent.waiting;
     message->running = feed->sent.running;
     message->kv_usage = feed->sent.kv_usage;
+    message->used_tokens = feed->sent.device_used_tokens + feed->sent.host_used_tokens;
     /* A heartbeat may come before the first snapshot, and then opens it. */
     message->snapshot_begins |= message->sequence == 0;
     kv_events_write(out, message);
