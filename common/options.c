@@ -282,6 +282,7 @@ enum options_result options_parse(struct options *options, int argc, char **argv
         return OPTIONS_ANSWERED;
     }
 
+    options->config_path = NULL;
     struct parse parse = {.options = options, .error = error};
     if (read_flags(&parse, argc, argv) || read_variables(&parse) ||
         (options->config_path && read_config(&parse)))
