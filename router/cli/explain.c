@@ -10,6 +10,7 @@
 #include "router/cli/verbs.h"
 
 enum { EXIT_BELOW_MINIMUM = 1, EXIT_BAD_INPUT = 2, SHOWN_MAX = 10, ORIGIN_BYTES = 256 };
+#define HISTORY_BYTES (16 * MIB)
 
 static double share_of(const struct explain_log *log, uint64_t weight)
 {
@@ -151,7 +152,7 @@ int verb_explain(int argc, char **argv)
     options_parse_or_exit(&options, argc, argv);
 
     struct error error;
-    struct explain_log *log = explain_log_new();
+    struct explain_log *log = explain_log_new(HISTORY_BYTES);
     int status = EXIT_BAD_INPUT;
     if (read_files(log, &files, &error))
         fprintf(stderr, "warmpath explain: %s\n", error.message);

@@ -6,7 +6,6 @@
 #include "proto/key_chain.h"
 
 enum {
-    HISTORY_BYTES = 32 * MIB,
     /* Older bodies are let go, and a change from one of them is no longer explained. */
     KEPT_BYTES_MAX = 512 * MIB,
     LOSS_WEIGHT_MIN = 16 * KEY_TOKEN_WEIGHT, /* a page */
@@ -23,14 +22,14 @@ struct kept_body {
     enum api api;
 };
 
-struct explain_log *explain_log_new(void)
+struct explain_log *explain_log_new(size_t history_bytes)
 {
     struct explain_log *log = calloc(1, sizeof *log);
     if (!log)
         return NULL;
     log->key.outline = &log->outline;
     log->earlier_key.outline = &log->earlier_outline;
-    if ((log->history = history_new(HISTORY_BYTES)) && (log->reader = jreader_new()))
+    if ((log->history = history_new(history_bytes)) && (log->reader = jreader_new()))
         return log;
     explain_log_free(log);
     return NULL;

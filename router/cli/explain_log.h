@@ -40,8 +40,8 @@ struct explain_log {
     struct key_outline outline, earlier_outline;
 };
 
-/* NULL when out of memory. */
-struct explain_log *explain_log_new(void);
+/* `history_bytes` is for the outlines of earlier prompts. NULL when out of memory. */
+struct explain_log *explain_log_new(size_t history_bytes);
 void explain_log_free(struct explain_log *log);
 
 /* A body_log_visit. */

@@ -14,6 +14,7 @@
 #include "router/insight/requests.h"
 #include "router/insight/status.h"
 #include "router/insight/summary.h"
+#include "router/semantic/semantic.h"
 
 #define REQUESTS_PATH "/requests"
 #define CHALLENGE "www-authenticate: Bearer\r\n"
@@ -156,6 +157,8 @@ static void answer_operator(struct http_call *call, struct router *router)
         reply_dashboard(call, 200);
     else if (str_is(path, "/workers"))
         reply_with(call, router, HTTP_TYPE_JSON, status_put_workers);
+    else if (str_is(path, SEMANTIC_ADMIN_PATH))
+        semantic_invalidate(router->semantic, call);
     else if (str_is(path, "/cache"))
         reply_cache(call, router);
     else if (str_is(path, REQUESTS_PATH))
@@ -172,9 +175,12 @@ static void on_call(struct http_call *call, void *context)
 {
     struct router *router = context;
     const struct http_head *head = call->head;
-    if (!str_is(head->method, "GET") && !str_is(head->method, "HEAD"))
-        http_reply_error(call, 405, STR("allow: GET, HEAD\r\n"), "method_not_allowed",
-                         "the admin port only reads");
+    bool invalidates = str_is(head->path, SEMANTIC_ADMIN_PATH);
+    if (invalidates ? !str_is(head->method, "DELETE")
+                    : !str_is(head->method, "GET") && !str_is(head->method, "HEAD"))
+        http_reply_error(call, 405,
+                         invalidates ? STR("allow: DELETE\r\n") : STR("allow: GET, HEAD\r\n"),
+                         "method_not_allowed", "this path does not take that method");
     else if (str_is(head->path, "/healthz"))
         http_reply(call, 200, HTTP_TYPE_TEXT, STR("ok\n"));
     else if (str_is(head->path, "/readyz") && router->phase == ROUTER_READY)

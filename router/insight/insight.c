@@ -73,6 +73,13 @@ static int32_t count_within(int64_t count, int64_t most)
     return (int32_t)(count < 0 ? -1 : MIN(count, most));
 }
 
+static int64_t written_of(const struct reply_usage *usage)
+{
+    int64_t brief = count_within(usage->written_5m_tokens, INT32_MAX);
+    int64_t lasting = count_within(usage->written_1h_tokens, INT32_MAX);
+    return brief < 0 || lasting < 0 ? MAX(brief, lasting) : brief + lasting;
+}
+
 static struct record record_of(const struct ending *ending)
 {
     const struct route_request *request = ending->request;
@@ -89,7 +96,7 @@ static struct record record_of(const struct ending *ending)
         .best_tokens = ending->worker ? count_within(request->best_tokens, most) : -1,
         .predicted_tokens = ending->worker ? count_within(request->cached_tokens, most) : -1,
         .delivered_tokens = delivered,
-        .written_tokens = count_within(-1, delivered < 0 ? -1 : prompt - delivered),
+        .written_tokens = count_within(written_of(usage), delivered < 0 ? -1 : prompt - delivered),
         .output_tokens = count_within(usage->output_tokens, INT32_MAX),
         .api = (uint8_t)ending->api,
         .outcome = (uint8_t)ending->outcome,
@@ -111,7 +118,7 @@ static struct tally tally_of(const struct record *record, const struct reply_usa
     } else {
         int32_t written = MAX(record->written_tokens, 0);
         tokens->read = (uint64_t)record->delivered_tokens;
-        tokens->write_1h = (uint64_t)MAX(count_within(usage->cached_tokens * 0, written), 0);
+        tokens->write_1h = (uint64_t)MAX(count_within(usage->written_1h_tokens, written), 0);
         tokens->write_5m = (uint64_t)written - tokens->write_1h;
         tokens->input = (uint64_t)(record->prompt_tokens - record->delivered_tokens - written);
     }

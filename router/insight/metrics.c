@@ -5,6 +5,7 @@
 #include "proto/prometheus.h"
 #include "router/front/lane.h"
 #include "router/insight/summary.h"
+#include "router/semantic/semantic.h"
 #include "router/upstream/sharing.h"
 
 /* Sums over the lanes the counter that `first` is in the first lane. */
@@ -93,6 +94,13 @@ static void put_workers(struct buf *out, struct fleet *fleet)
     }
 }
 
+static double locked_seconds(struct fleet *fleet)
+{
+    int64_t now_us = fleet_lock(fleet), locked_us = fleet->locked_us;
+    fleet_unlock(fleet, now_us);
+    return (double)locked_us / SECOND_US;
+}
+
 void status_put_metrics(struct buf *out, struct router *router)
 {
     const struct counters *first = &router->lanes->counters;
@@ -111,6 +119,9 @@ void status_put_metrics(struct buf *out, struct router *router)
     if (router->sharing)
         prometheus_single(out, "warmpath_redis_up", "gauge", "1 while sharing through Redis.",
                           sharing_is_up(router->sharing));
+    prometheus_single(out, "warmpath_lock_held_seconds_total", "counter",
+                      "Time spent under the lock that all threads take to route.",
+                      locked_seconds(router->fleet));
     put_histogram(out, router, "warmpath_first_token_seconds",
                   "From a stream's arrival to its first token.", &first->first_token);
     put_histogram(out, router, "warmpath_held_seconds", "How long held requests waited.",
@@ -118,4 +129,5 @@ void status_put_metrics(struct buf *out, struct router *router)
     membership_put_metrics(out, &router->membership);
     put_workers(out, router->fleet);
     summary_put_metrics(out, router->insight);
+    semantic_put_metrics(out, router->semantic);
 }

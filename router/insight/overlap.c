@@ -93,10 +93,11 @@ static void add_later_fields(struct overlap *overlap, const struct key_outline *
     fill(&set, earlier->fields + first, earlier->count - first);
     for (uint32_t i = first; i < now->count; i++) {
         if (*slot_of(&set, now->fields[i].print))
-            overlap->moved += now->fields[i].end - start_of(now, i);
+            overlap->moved_fields += now->fields[i].end - start_of(now, i);
         if (now->fields[i].print == last_print)
             overlap->answer = replies_from(now, i + 1);
     }
+    overlap->moved = overlap->moved_fields;
     for (const struct key_text *text = now->texts; text < now->texts + KEY_TEXTS; text++)
         if (text->bytes && text->field >= first && text->field < now->count &&
             !*slot_of(&set, now->fields[text->field].print))

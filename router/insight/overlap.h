@@ -21,6 +21,7 @@ struct place {
 /* Sizes are weights. Inside a field they are estimates, good to a step of its samples. */
 struct overlap {
     uint32_t shared, moved;
+    uint32_t moved_fields; /* the part of `moved` that is whole fields, and so exact */
     /* The reply to the earlier prompt, which the engine cached as it wrote it. */
     uint32_t answer;
     bool continues;     /* all of the earlier prompt is shared */

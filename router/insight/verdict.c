@@ -6,8 +6,10 @@ enum {
     LOSS_SHARE_DIVISOR = 32,
 };
 
-/* A prediction is an estimate, made without a tokenizer. */
-#define DELIVERED_SHARE_MIN 0.75
+/* A prediction is made without a tokenizer. It is close for a prefix that was once a whole prompt,
+ * whose tokens an engine has counted, and rough for any other. */
+#define DELIVERED_SHARE_OF_CLOSE 0.85
+#define DELIVERED_SHARE_OF_ROUGH 0.5
 
 const char *const verdict_names[VERDICT_COUNT] = {
     "hit", "first_seen", "prompt_changed", "evicted", "routed_away", "worker_lost", "engine_missed",
@@ -21,18 +23,17 @@ struct ladder {
     int64_t expected; /* the highest rung so far, with or without a charge */
 };
 
-int64_t verdict_least_loss(int64_t prompt_tokens)
+static void charge(struct ladder *ladder, int64_t tokens, enum cache_verdict cause)
 {
-    return MAX(prompt_tokens / LOSS_SHARE_DIVISOR, LOSS_TOKENS_MIN);
+    ladder->diagnosis.lost_tokens[cause] += (uint32_t)(tokens - ladder->charged);
+    ladder->charged = tokens;
 }
 
 static void climb(struct ladder *ladder, int64_t tokens, bool applies, enum cache_verdict cause)
 {
     tokens = MIN(tokens, ladder->prompt);
-    if (applies && tokens - ladder->expected >= ladder->least_loss) {
-        ladder->diagnosis.lost_tokens[cause] += (uint32_t)(tokens - ladder->charged);
-        ladder->charged = tokens;
-    }
+    if (applies && tokens - ladder->expected >= ladder->least_loss)
+        charge(ladder, tokens, cause);
     ladder->expected = MAX(ladder->expected, tokens);
 }
 
@@ -50,37 +51,63 @@ static bool follows_cached_turn(const struct route_request *request)
     return previous && request->best_blocks >= previous;
 }
 
-/* Returns whether the prompt begins with the whole of an earlier one. */
-static bool climb_by_history(struct ladder *ladder, const struct evidence *evidence,
-                             const struct history *history, const struct route *route)
+static uint32_t best_weight(const struct route_request *request)
+{
+    return request->best_blocks ? request->key->blocks[request->best_blocks - 1].end : 0;
+}
+
+static bool is_short_of_prediction(const struct evidence *evidence, int64_t cached,
+                                   int64_t predicted)
 {
     const struct route_request *request = evidence->request;
-    const struct key *key = request->key;
-    struct kindred kindred = history_find(history, key, evidence->api, &evidence->sighting);
+    if (request->detour)
+        return (double)cached < DELIVERED_SHARE_OF_ROUGH * (double)predicted;
+    /* This prompt's own density is a second opinion. */
+    double by_weight = best_weight(request) * evidence->sighting.tokens_per_weight;
+    bool close = request->best_blocks == request->key->count || follows_cached_turn(request);
+    return (double)cached < (close ? DELIVERED_SHARE_OF_CLOSE : DELIVERED_SHARE_OF_ROUGH) *
+                                MIN((double)predicted, by_weight);
+}
 
-    const struct kin *seen = &kindred.longest_shared;
-    uint32_t seen_weight =
-        seen->overlap.shared + (seen->overlap.continues ? seen->overlap.answer : 0);
-    bool is_gone = request->best_blocks < key->count &&
-                   key->blocks[request->best_blocks].end <= seen->overlap.shared;
-    if (is_gone)
-        climb(ladder, tokens_of(evidence, seen, seen_weight), true,
-              route_worker_losses(route, seen->sighting.worker) == seen->sighting.worker_losses
-                  ? VERDICT_EVICTED
-                  : VERDICT_WORKER_LOST);
+static void climb_to_seen(struct ladder *ladder, const struct evidence *evidence,
+                          const struct kin *seen, const struct route *route)
+{
+    const struct route_request *request = evidence->request;
+    const struct overlap *overlap = &seen->overlap;
+    if (request->best_blocks >= request->key->count ||
+        request->key->blocks[request->best_blocks].end > overlap->shared)
+        return;
+    bool stayed = route_worker_losses(route, seen->sighting.worker) == seen->sighting.worker_losses;
+    climb(ladder,
+          tokens_of(evidence, seen, overlap->shared + (overlap->continues ? overlap->answer : 0)),
+          true, stayed ? VERDICT_EVICTED : VERDICT_WORKER_LOST);
+}
 
-    const struct kin *changed = &kindred.most_reusable;
-    int64_t reusable = MIN(tokens_of(evidence, changed, kin_reusable(changed)), ladder->prompt);
-    climb(ladder, reusable,
-          tokens_of(evidence, changed, changed->overlap.moved + changed->overlap.answer) >=
-              ladder->least_loss,
-          VERDICT_PROMPT_CHANGED);
-    if (ladder->diagnosis.lost_tokens[VERDICT_PROMPT_CHANGED]) {
-        ladder->diagnosis.changed_at = changed->overlap.place;
-        ladder->diagnosis.reusable_tokens = (uint32_t)reusable;
-        ladder->diagnosis.changed_from = changed->sighting.number;
+/* Judged by weight first: the earlier prompt may be a mere variant of one that was cached, and an
+ * estimate of tokens must not pass for a loss. */
+static void climb_to_reusable(struct ladder *ladder, const struct evidence *evidence,
+                              const struct kindred *kindred)
+{
+    const struct kin *kin = &kindred->most_reusable;
+    const struct overlap *overlap = &kin->overlap;
+    if (!overlap->moved)
+        return;
+    const struct route_request *request = evidence->request;
+    uint32_t usable = MAX(best_weight(request), kindred->longest_shared.overlap.shared);
+    uint32_t lost = kin_reusable(kin) - MIN(MAX(usable, overlap->shared), kin_reusable(kin));
+    int64_t reusable = tokens_of(evidence, kin, kin_reusable(kin));
+    if (overlap->moved_fields && usable <= request->key->outline->fields[overlap->field].end) {
+        uint32_t later = overlap->moved_fields + overlap->answer;
+        lost = MAX(lost, later);
+        reusable = MAX(reusable, ladder->charged + tokens_of(evidence, kin, later));
     }
-    return seen->overlap.continues;
+    reusable = MIN(reusable, ladder->prompt);
+    if (MIN(tokens_of(evidence, kin, lost), reusable - ladder->charged) < ladder->least_loss)
+        return;
+    ladder->diagnosis.changed_at = overlap->place;
+    ladder->diagnosis.reusable_tokens = (uint32_t)reusable;
+    ladder->diagnosis.changed_from = kin->sighting.number;
+    charge(ladder, reusable, VERDICT_PROMPT_CHANGED);
 }
 
 struct diagnosis verdict_reach(const struct evidence *evidence, const struct history *history,
@@ -90,17 +117,22 @@ struct diagnosis verdict_reach(const struct evidence *evidence, const struct his
     int64_t prompt = evidence->prompt_tokens, predicted = MIN(request->cached_tokens, prompt);
     int64_t cached = evidence->delivered_tokens < 0 ? predicted : evidence->delivered_tokens;
     struct ladder ladder = {.prompt = prompt,
-                            .least_loss = verdict_least_loss(prompt),
+                            .least_loss = MAX(prompt / LOSS_SHARE_DIVISOR, LOSS_TOKENS_MIN),
                             .charged = cached,
                             .expected = cached};
 
-    climb(&ladder, predicted, (double)cached < DELIVERED_SHARE_MIN * (double)predicted,
+    climb(&ladder, predicted, is_short_of_prediction(evidence, cached, predicted),
           VERDICT_ENGINE_MISSED);
     climb(&ladder, request->best_tokens, true,
           request->detour == ROUTE_DETOUR_DOWN ? VERDICT_WORKER_LOST : VERDICT_ROUTED_AWAY);
     bool continues = follows_cached_turn(request);
-    if (!continues && prompt - ladder.expected >= ladder.least_loss)
-        continues = climb_by_history(&ladder, evidence, history, route);
+    if (!continues && prompt - ladder.charged >= ladder.least_loss) {
+        struct kindred kindred =
+            history_find(history, request->key, evidence->api, &evidence->sighting);
+        climb_to_seen(&ladder, evidence, &kindred.longest_shared, route);
+        climb_to_reusable(&ladder, evidence, &kindred);
+        continues = kindred.longest_shared.overlap.continues;
+    }
 
     struct diagnosis *diagnosis = &ladder.diagnosis;
     bool hit = cached && (continues || 2 * cached >= prompt);

@@ -44,6 +44,3 @@ struct evidence {
 /* Of `route`, it reads only what needs no lock. */
 struct diagnosis verdict_reach(const struct evidence *evidence, const struct history *history,
                                const struct route *route);
-
-/* The fewest tokens of such a prompt whose loss is worth a verdict. */
-int64_t verdict_least_loss(int64_t prompt_tokens);

@@ -141,7 +141,7 @@ function showWorkers(cache, fleet) {
       : count(tokens);
   const rate = (worker) => cache.workers[worker.id]?.hit_rate;
   table("workers", [
-    ["Worker", (worker) => worker.url],
+    ["Worker", ({ url, rank }) => (rank == null ? url : `${url} rank ${rank}`)],
     ["Id", (worker) => code(worker.id)],
     ["State", ({ state, problem }) =>
       element("span", { className: state === "up" ? "good" : "bad", title: problem ?? "" }, state)],
