@@ -109,7 +109,10 @@ static int start(struct router *router, struct error *error)
     if (!(router->insight = insight_new(config->prices, (size_t)config->recent_requests,
                                         router->fleet->route, error)))
         return -1;
+    router->warm = (struct warm_source){
+        .path = config->warm, .timeout_us = config->warm_timeout_us, .splices = &config->splices};
     if (reload_apply(router, config, error) ||
+        warm_source_open(&router->warm, router->credentials, error) ||
         membership_init(&router->membership, router, &config->membership, error) ||
         semantic_open(&router->semantic, &config->semantic, router->lanes_wanted, config->ca_file,
                       config->tls_verify, error))
@@ -157,6 +160,7 @@ static void stop(struct router *router)
         fleet_free(router->fleet);
     free(router->lanes);
     semantic_free(router->semantic);
+    warm_source_close(&router->warm);
     jreader_free(router->jreader);
     credentials_release(router->credentials);
     tls_context_free(router->server_tls);

@@ -5,6 +5,7 @@
 #include "router/front/credentials.h"
 #include "router/membership.h"
 #include "router/upstream/fleet.h"
+#include "router/upstream/warm.h"
 
 enum router_phase {
     ROUTER_STARTING, /* calls wait in the kernel until the fleet is known */
@@ -34,6 +35,7 @@ struct router {
     uv_loop_t loop;
     struct jreader *jreader;
     struct credentials *credentials;
+    struct warm_source warm;
     enum router_phase phase;
     int64_t phase_began_us;
     struct http_server *admin;

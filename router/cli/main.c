@@ -13,6 +13,7 @@ static const struct {
     {"status", "show a router's workers in a table", verb_status},
     {"doctor", "say what is wrong with a router's fleet, and how to fix it", verb_doctor},
     {"cost", "say when caching pays, and what a trace or log would be billed", verb_cost},
+    {"warm", "load a file of prefixes ahead of traffic", verb_warm},
 };
 
 int main(int argc, char **argv)
