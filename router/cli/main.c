@@ -12,6 +12,7 @@ static const struct {
     {"up", "start a router and workers on this machine", verb_up},
     {"status", "show a router's workers in a table", verb_status},
     {"doctor", "say what is wrong with a router's fleet, and how to fix it", verb_doctor},
+    {"explain", "show where prompts stop sharing a prefix, and what to move", verb_explain},
     {"cost", "say when caching pays, and what a trace or log would be billed", verb_cost},
     {"warm", "load a file of prefixes ahead of traffic", verb_warm},
 };

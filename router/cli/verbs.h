@@ -4,5 +4,6 @@
 int verb_up(int argc, char **argv);
 int verb_status(int argc, char **argv);
 int verb_doctor(int argc, char **argv);
+int verb_explain(int argc, char **argv);
 int verb_cost(int argc, char **argv);
 int verb_warm(int argc, char **argv);
