@@ -20,7 +20,7 @@ $(KUBERNETES_TOOLS)/promtool:
 
 .PHONY: test-cluster
 test-cluster: $(VENV)/installed $(KUBERNETES_TOOLS)/main/bin/helm $(KUBERNETES_TOOLS)/helm3/bin/helm
-	@scripts/install-packages cluster
+	@scripts/install-packages cluster director
 	@$(MAKE) all $(KUBERNETES_TOOLS)/promtool
 	KUBERNETES_TOOLS='$(abspath $(KUBERNETES_TOOLS))' \
 		unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc \

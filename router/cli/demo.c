@@ -112,23 +112,43 @@ static int play_turn(struct turn *turn, const char *model, const struct script *
     return result;
 }
 
-int demo_play(const char *chat_url, const char *model, struct error *error)
+static void count_turn(struct demo *demo, const struct reply_usage *usage, int64_t earlier_tokens)
+{
+    demo->later_turns++;
+    demo->reported_turns += usage->cached_tokens >= 0;
+    /* Any prompt shares its chat template's opening with others, which proves nothing. */
+    demo->hit_turns += usage->cached_tokens > earlier_tokens / 2;
+}
+
+int demo_play(struct demo *demo, struct error *error)
 {
     struct jreader *reader = jreader_new();
     if (!reader)
         return error_set(error, "out of memory");
     json_t *messages[COUNT(scripts)];
-    for (size_t i = 0; i < COUNT(scripts); i++)
-        add_message(messages[i] = json_array(), "system", scripts[i].system);
+    int64_t prompt_tokens[COUNT(scripts)] = {0};
+    for (size_t i = 0; i < COUNT(scripts); i++) {
+        /* The number keeps an earlier run's cache from being taken for this one's. */
+        json_t *system =
+            json_sprintf("Desk %" PRId64 ". %s", clock_now_us() % 100000, scripts[i].system);
+        add_message(messages[i] = json_array(), "system", json_string_value(system));
+        json_decref(system);
+    }
 
     puts("\nTwo conversations, turn about. Each goes back to the worker that holds its KV:\n\n"
          "  chat    turn  worker    prompt  cached  first token  answer");
     int result = 0;
     for (size_t step = 0; step < TURNS * COUNT(scripts) && !result; step++) {
-        size_t i = step % COUNT(scripts);
-        struct turn turn = {{.url = chat_url, .gives_up = children_interrupted, .on_data = on_data},
+        size_t i = step % COUNT(scripts), number = step / COUNT(scripts);
+        struct turn turn = {{.url = demo->chat_url,
+                             .token = demo->api_key,
+                             .gives_up = children_interrupted,
+                             .on_data = on_data},
                             .reader = reader};
-        result = play_turn(&turn, model, &scripts[i], step / COUNT(scripts), messages[i], error);
+        result = play_turn(&turn, demo->model, &scripts[i], number, messages[i], error);
+        if (!result && number)
+            count_turn(demo, &turn.watch.usage, prompt_tokens[i]);
+        prompt_tokens[i] = turn.watch.usage.prompt_tokens;
     }
     for (size_t i = 0; i < COUNT(scripts); i++)
         json_decref(messages[i]);

@@ -2,5 +2,15 @@
 #pragma once
 
 #include "common/error.h"
+#include "common/str.h"
 
-int demo_play(const char *chat_url, const char *model, struct error *error);
+struct demo {
+    const char *chat_url, *model;
+    struct str api_key; /* optional */
+
+    /* Results: turns after a conversation's first, those whose usage told of cached tokens, and
+     * those that found most of the turn before in the cache. */
+    size_t later_turns, reported_turns, hit_turns;
+};
+
+int demo_play(struct demo *demo, struct error *error);

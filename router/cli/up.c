@@ -132,7 +132,8 @@ static void serve(struct up *up, struct error *error)
     url_of(chat_url, up->front_address, "/v1/chat/completions");
     if (start_workers(up, error) || start_router(up, error))
         return;
-    if (up->demo && demo_play(chat_url, up->model, error) && !children_interrupted())
+    struct demo demo = {.chat_url = chat_url, .model = up->model};
+    if (up->demo && demo_play(&demo, error) && !children_interrupted())
         printf("\nThe conversations stopped early: %s\n", error->message);
     if (!children_interrupted())
         print_invitation(up, chat_url);

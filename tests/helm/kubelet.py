@@ -41,7 +41,7 @@ class Pod(threading.Thread):
         self.folder = cluster.folder / self.metadata["uid"]
         self.deleted = threading.Event()
         self.process = None
-        self.is_ready = self.has_crashed = False
+        self.is_ready = False
 
     def run(self):
         self.cluster.call("POST", f"{self.path}/binding", self._binding())
@@ -53,7 +53,7 @@ class Pod(threading.Thread):
         self._report("Running")
         while self.process.popen.poll() is None and not self.deleted.wait(POLL_SECONDS):
             self._probe()
-        if self.deleted.is_set():
+        if self.process.popen.poll() is None:
             self._terminate()
         self.is_ready = False
         self._report("Failed" if self.process.popen.returncode else "Succeeded")
@@ -68,6 +68,8 @@ class Pod(threading.Thread):
         run("ip", "netns", "add", self.metadata["uid"])
         peer = ["peer", "eth0", "netns", self.metadata["uid"]]
         run("ip", "link", "add", self.link, "up", "master", BRIDGE, "type", "veth", *peer)
+        # A director forwards frames as they are, so their checksums must be finished.
+        run("ethtool", "-K", self.link, "tx", "off")
         steps = ["link set lo up", "link set eth0 up", f"address add {self.address}/24 dev eth0"]
         steps.append(f"route add default via {HOST}")
         run(*self._enter(), "ip", "-batch", "-", text="\n".join(steps))
@@ -127,11 +129,13 @@ class Pod(threading.Thread):
         self._write_names()
         variables = self._variables(container)
         security = self.spec["securityContext"] | container["securityContext"]
-        box = ["bwrap", "--clearenv", "--chdir", "/", "--proc", "/proc", "--dev", "/dev"]
+        box = ["bwrap", "--clearenv", "--chdir", "/", "--dev", "/dev"]
         if security["runAsUser"]:
             box += ["--unshare-user", "--uid", security["runAsUser"]]
-        if not security.get("privileged"):
-            box += ["--cap-drop", "ALL"]
+        if security.get("privileged"):
+            box += ["--bind", "/proc", "/proc"]
+        else:
+            box += ["--proc", "/proc", "--cap-drop", "ALL"]
             for name in security["capabilities"].get("add", []):
                 box += ["--cap-add", f"CAP_{name}"]
         for path in ["/usr", "/bin", "/lib", "/lib64", "/sys", "/etc/alternatives", "/etc/ssl"]:
@@ -176,8 +180,7 @@ class Pod(threading.Thread):
             for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
                 os.kill(int(child), number)
 
-    def crash(self):
-        self.has_crashed = True
+    def kill(self):
         self._signal(signal.SIGKILL)
 
     def _terminate(self):
@@ -239,4 +242,6 @@ class Kubelet(threading.Thread):
         self.namespaces.remove(namespace)
         for pod in self.pods(namespace):
             if pod.process:
-                pod.crash()
+                pod.kill()
+        for pod in self.pods(namespace):
+            pod.join()

@@ -17,7 +17,7 @@ from tests.support.programs import wait_until
 from tests.support.router import CHAT, chat
 
 KEY, PATIENCE_SECONDS = "sk-one", 60
-# An answer takes about a second, which is twice a worker's notice: streams outlive SIGTERM.
+# An answer takes about two seconds, twice a worker's notice, so streams outlive SIGTERM.
 ANSWER_TOKENS = 300
 VALUES = {
     "router": {
@@ -62,6 +62,10 @@ class Release:
 
     def helm(self, *words, **options):
         return helm("-n", self.namespace, *words, version=self.version, **options)
+
+    def run_helm_test(self):
+        done = self.helm("test", "warmpath", f"--timeout={PATIENCE_SECONDS}s", check=False)
+        assert done.returncode == 0 and "of 4 later turns hit" in self.logs("test"), self.logs()
 
     def upgrade(self, values):
         self.helm("upgrade", "warmpath", CHART, "--reuse-values", values=values)
@@ -169,8 +173,7 @@ def release(proxy):
 def test_helm_test_proves_a_hit(release):
     for router in release.ready("router"):
         release.wait(lambda r=router: metric(r, "redis_up"), "Redis")
-    done = release.helm("test", "warmpath", check=False)
-    assert done.returncode == 0 and "of 4 later turns hit" in release.logs("test"), release.logs()
+    release.run_helm_test()
 
 
 def test_the_notes_commands_work(release):
@@ -260,4 +263,17 @@ def test_two_values_front_a_service_in_another_namespace(proxy, release):
     with Release(proxy, "front", values, version=3) as front:
         front.await_fleet(len(release.ready("worker")))
         assert not front.pods("worker")
-        assert front.helm("test", "warmpath", check=False).returncode == 0, front.logs()
+        front.run_helm_test()
+
+
+def test_the_director_gives_the_routers_one_address(proxy, release):
+    vip, nodes = "198.18.0.200", {address: address for address in ("198.18.0.201", "198.18.0.202")}
+    values = {
+        "services": "fleet/warmpath-worker",
+        "director": {"enabled": True, "vip": vip, "routerNodes": nodes, "replicas": 1},
+        "client": {"url": f"http://{vip}:8080"},
+    }
+    with Release(proxy, "bare-metal", values, security="privileged") as metal:
+        metal.await_fleet(len(release.ready("worker")))
+        metal.settle("director", 1)
+        metal.run_helm_test()

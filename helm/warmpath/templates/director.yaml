@@ -34,7 +34,7 @@ spec:
             privileged: true
             {{- else }}
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL], add: [NET_RAW]}
+            capabilities: {drop: [ALL], add: [NET_ADMIN, NET_RAW]}
             {{- end }}
           command: [warmpath-director]
           args:

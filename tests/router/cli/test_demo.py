@@ -1,0 +1,37 @@
+"""`warmpath demo`, which the chart's test runs. It must fail whenever nothing was proved."""
+
+import contextlib
+import subprocess
+
+from tests.support.programs import free_port, program
+from tests.support.router import Router
+from tests.support.worker import Worker
+
+
+def demo(url, *flags):
+    command = [program("warmpath"), "demo", "--url", url, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_it_proves_hits_and_needs_the_routers_key(tmp_path):
+    (tmp_path / "keys").write_text("sk-one acme\n")
+    (tmp_path / "key").write_text("\ufeffsk-one\r\n")
+    with Worker(timing_speed=20) as worker, Router(worker, api_keys=tmp_path / "keys") as router:
+        status, said = demo(router.url + "/v1/", "--api-key-file", tmp_path / "key")
+        assert status == 0 and "4 of 4 later turns hit" in said
+        status, said = demo(router.url, "--wait", "1h")
+        assert status == 1 and "status 401" in said
+
+
+def test_it_fails_when_every_turn_meets_a_cold_cache():
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(Worker(timing_speed=20)) for _ in range(3)]
+        router = stack.enter_context(Router(*workers, policy="round-robin", threads=1))
+        status, said = demo(router.url)
+        assert status == 1 and "0 of 4 later turns hit" in said
+
+
+def test_it_names_a_router_that_is_not_there():
+    status, said = demo(f"127.0.0.1:{free_port()}")
+    assert status == 1 and "connect" in said
