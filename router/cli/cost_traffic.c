@@ -105,13 +105,16 @@ static int add_traced(void *traffic, const struct trace_entry *entry, struct err
     return add(traffic, request, entry->model, error);
 }
 
-static uint32_t output_tokens_of(const struct jvalue *record)
+static int read_output_tokens(const struct jvalue *record, uint32_t *tokens, struct error *error)
 {
     const struct jvalue *usage = jvalue_get(record, "usage");
-    int64_t tokens = 0;
-    jvalue_int(jvalue_get(usage, "completion_tokens"), &tokens);
-    jvalue_int(jvalue_get(usage, "output_tokens"), &tokens);
-    return (uint32_t)MIN(MAX(tokens, 0), INT32_MAX);
+    const struct jvalue *count = jvalue_get(usage, "completion_tokens");
+    int64_t value = 0;
+    count = count ? count : jvalue_get(usage, "output_tokens");
+    if (count && (!jvalue_int(count, &value) || value < 0 || value > INT32_MAX))
+        return error_set(error, "the output tokens in \"usage\" must be a whole number, unquoted");
+    *tokens = (uint32_t)value;
+    return 0;
 }
 
 static int add_logged(void *traffic, const struct logged_body *logged, struct error *error)
@@ -119,11 +122,12 @@ static int add_logged(void *traffic, const struct logged_body *logged, struct er
     struct key key = {0};
     if (!api_prefills(logged->api))
         return 0;
+    struct request request = {.at_us = logged->at_us};
+    if (read_output_tokens(logged->record, &request.output_tokens, error))
+        return -1;
     if (key_build(&key, logged->api, logged->body))
         return error_set(error, "out of memory");
-    struct request request = {.at_us = logged->at_us,
-                              .prompt_tokens = key.weight / KEY_TOKEN_WEIGHT,
-                              .output_tokens = output_tokens_of(logged->record)};
+    request.prompt_tokens = key.weight / KEY_TOKEN_WEIGHT;
     uint64_t tenant = key_hash(logged->tenant.data, logged->tenant.len, 0);
     for (size_t i = 0; i < key.count; i++)
         extend(traffic, &request, key.blocks[i].hash ^ tenant,

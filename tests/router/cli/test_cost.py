@@ -170,6 +170,7 @@ GOOD = json.dumps(chat("q", model="big")) + "\n"
         (TABLE, GOOD + '{"model": "big"}', "line 2: expected a request's body"),
         (TABLE, GOOD + '{"time": 5,' + GOOD[1:], "line 2: either every request or none"),
         (TABLE, '{"time": "01/02/2026",' + GOOD[1:], "line 1: the timestamp '01/02/2026'"),
+        (TABLE, '{"usage": {"output_tokens": "3"},' + GOOD[1:], "line 1: the output tokens"),
         (TABLE, "", "no requests"),
     ],
     ids=lambda value: value[:12],
