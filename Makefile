@@ -4,6 +4,9 @@
 # make test-director   the DPDK director, in network namespaces of its own
 # make bench      compare routing rules on modelled workers
 # make soak       a million calls while workers, routers and Redis are killed
+# make test-cluster    the Helm chart, on a real Kubernetes control plane
+# make test-install    the .deb, a clone and the images, away from the checkout
+# make install    programs and man pages (PREFIX=, DESTDIR=); also make deb, make images
 # make lint       clang-format, clang-tidy, ruff and mypy
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
@@ -19,6 +22,8 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 include mk/build.mk
 include mk/director.mk
 include mk/test.mk
+include mk/install.mk
+include mk/cluster.mk
 
 .PHONY: run bench clean
 # The build is a second make, so that it finds the libraries that were just installed.
