@@ -55,18 +55,11 @@ static struct upstream *new_worker(const struct source *source, const struct mem
     if (!worker)
         return NULL;
     upstream_set_identity(worker, member->identity);
-    memcpy(worker->url.address, member->address, sizeof member->address);
     worker->source = source;
-    if (!source->url)
-        return worker;
-    free(worker->url.host);
-    free(worker->url.authority);
-    worker->url.host = strdup(source->url->host);
-    worker->url.authority = strdup(source->url->authority);
-    if (worker->url.host && worker->url.authority)
+    if (!upstream_set_server(worker, member->address, source->url ? source->url : &worker->url,
+                             error))
         return worker;
     upstream_free(worker);
-    error_set(error, "out of memory");
     return NULL;
 }
 

@@ -159,9 +159,10 @@ static bool is_still_needed(struct fleet *fleet, const struct upstream *leaving)
     bool some_load = false, has_successor = false;
     int64_t now_us = fleet_lock(fleet);
     FLEET_EACH (worker, fleet) {
-        some_load |= worker->is_listed && !worker->model_count;
-        has_successor |= worker->is_listed && worker->health.passing && worker->model_count &&
-                         leaving->model_count && worker->models[0] == leaving->models[0];
+        some_load |= worker->is_listed && (!worker->model_count || worker->is_warming);
+        has_successor |= worker->is_listed && worker->health.passing && !worker->is_warming &&
+                         worker->model_count && leaving->model_count &&
+                         worker->models[0] == leaving->models[0];
     }
     bool needed = leaving->health.passing && some_load && !has_successor;
     fleet_unlock(fleet, now_us);

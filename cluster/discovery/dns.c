@@ -17,10 +17,10 @@ struct dns {
 static int family_to_use(const struct addrinfo *found, enum ip_family preferred)
 {
     int wanted = preferred == IP_FAMILY_6 ? AF_INET6 : AF_INET;
-    for (const struct addrinfo *each = found; each; each = each->ai_next)
-        if (each->ai_family == wanted)
+    for (; found; found = found->ai_next)
+        if (found->ai_family == wanted)
             return wanted;
-    return found->ai_family;
+    return wanted == AF_INET ? AF_INET6 : AF_INET;
 }
 
 static void take_addresses(struct dns *dns, const struct addrinfo *found)

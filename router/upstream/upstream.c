@@ -14,6 +14,19 @@ void upstream_set_identity(struct upstream *worker, uint64_t identity)
     snprintf(worker->tag, sizeof worker->tag, "%08x", (unsigned)(identity >> 32));
 }
 
+int upstream_set_server(struct upstream *worker, const char *address, const struct url *named,
+                        struct error *error)
+{
+    struct url *url = &worker->url;
+    char *host = strdup(named->host), *authority = strdup(named->authority);
+    free(url->host);
+    free(url->authority);
+    url->host = host;
+    url->authority = authority;
+    snprintf(url->address, sizeof url->address, "%s", address);
+    return host && authority ? 0 : error_set(error, "out of memory");
+}
+
 static int name_worker(struct upstream *worker, struct error *error)
 {
     struct url *url = &worker->url;

@@ -76,6 +76,11 @@ void upstream_set_identity(struct upstream *worker, uint64_t identity);
 void upstream_complete_usage(struct upstream *worker, enum api api, int64_t predicted_tokens,
                              struct reply_usage *usage);
 
+/* Makes it dial `address`, and go by the host of `named` in Host and in its certificate. Only
+ * before it joins the fleet. */
+int upstream_set_server(struct upstream *worker, const char *address, const struct url *named,
+                        struct error *error);
+
 static inline bool upstream_is_engine(const struct upstream *worker)
 {
     return worker->engine == worker;

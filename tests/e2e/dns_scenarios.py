@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from tests.support.discovery import pool, source, wait_for_pool
+from tests.support.discovery import give_ranks, pool, source, wait_for_pool
 from tests.support.kube import server_tls
 from tests.support.programs import wait_until
 from tests.support.router import Redis, Router, chat, read_until
@@ -111,10 +111,13 @@ def test_one_family_counts(start, dns):
 
 def test_a_certificate_must_be_for_the_name(start, dns, tmp_path):
     a = engine(start, "127.0.0.2", tls=server_tls(tmp_path, "DNS:llm.test"))
+    give_ranks(a, 2)
     dns.addresses = ["127.0.0.2"]
     right, wrong = (
         resolving(start, f"https://{name}:8000/v1", ca_file=tmp_path / "ca.crt")
         for name in ("llm.test", "other.test")
     )
-    assert right.post(PROMPT).worker == right.worker(a)["id"]
+    wait_for_pool(right, a, a)
+    assert len({right.post(chat(f"q{i} " * 400)).worker for i in range(16)}) == 2
+    assert not right.metric("retries_total")
     assert "hostname mismatch" in wrong.worker(a)["problem"]

@@ -9,7 +9,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.support.discovery import pool, source, wait_for_pool, watching
+from tests.support.discovery import give_ranks, pool, source, wait_for_pool, watching
 from tests.support.kube import ApiServer, endpoint_slice, server_tls, status
 from tests.support.programs import Process, answers, free_port, program, wait_until
 from tests.support.router import CHAT, Redis, Router, chat, encode, read_until
@@ -252,6 +252,21 @@ def test_a_new_pod_at_an_old_address_is_cold_on_every_router(start, api):
     assert {(r.worker(a)["id"], r.worker(a)["indexed_tokens"]) for r in routers} == {
         (routers[0].post(PROMPT).worker, 0)
     }
+
+
+def test_ranks_follow_their_pod(start, api):
+    a = give_ranks(start(Standin()), 3)
+    api.put("a", a, uid="old")
+    router = watching(start, api)
+    wait_for_pool(router, a, a, a)
+    old = {each["id"] for each in router.state()["workers"]}
+    api.put("a", a, uid="old", ready=False)
+    wait_until(lambda: pool(router, "unready") == [a.url] * 3, "every rank to be withheld")
+    api.put("a", a, uid="new")
+    wait_for_pool(router, a, a, a)
+    assert not old & {each["id"] for each in router.state()["workers"]}
+    api.put("a", a, uid="new", terminating=True)
+    wait_for_pool(router)
 
 
 def test_a_pod_whose_container_restarts_is_cold(start, api):

@@ -16,6 +16,16 @@ def wait_for_pool(router, *workers):
     wait_until(is_right, "the pool")
 
 
+def give_ranks(worker, count):
+    """Makes a stand-in report as a vLLM with data-parallel ranks does."""
+    gauge = 'vllm:num_requests_waiting{{engine="{}",model_name="m"}} 0\n'
+    worker.metrics = "".join(gauge.format(rank) for rank in range(count))
+    models = {"data": [{"id": "m", "owned_by": "vllm"}]}
+    worker.pages["/v1/models"] = lambda call: call.reply(models)
+    worker.pages["/version"] = lambda call: call.reply({"version": "0.36.0"})
+    return worker
+
+
 def source(router):
     return router.state()["discovery"]["sources"][0]
 
