@@ -65,6 +65,7 @@ static void apply_blocks(struct cache_feed *feed, const Warmpath__KvBlocks *bloc
 static void apply(struct cache_feed *feed, const Warmpath__KvEvents *events)
 {
     struct fleet *fleet = feed->router->fleet;
+    feed->saw_restart |= feed->reader.restarted;
     if (feed->reader.restarted)
         sharing_forget(feed->router->sharing, feed->worker);
     if (events->snapshot_begins) {

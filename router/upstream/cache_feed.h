@@ -14,6 +14,7 @@ struct cache_feed {
     int64_t used_tokens;        /* in both tiers, as of that */
     bool live;                  /* a whole snapshot has come on this connection */
     bool complained;
+    bool saw_restart; /* for the monitor to clear */
 };
 
 void cache_feed_init(struct cache_feed *feed, struct router *router, struct upstream *worker);

@@ -19,6 +19,7 @@ struct monitor {
     struct http_pool pool;
     struct http_get probe, scrape;
     struct cache_feed feed;
+    struct warm_replay warm;
     int64_t probe_due_us, scrape_due_us;
     double start_time;
     struct buf models_page;         /* the last good one */
@@ -58,6 +59,8 @@ static void note_restart(struct monitor *monitor)
         sharing_forget(router->sharing, rank);
     }
     engine->counting_apis = engine->uncounted_hits = 0;
+    monitor->feed.reader.heard = false; /* so that its events do not report this restart again */
+    warm_again(&monitor->warm);
 }
 
 static size_t reported_ranks(const struct monitor *monitor)
@@ -251,6 +254,11 @@ static void on_health(struct http_get *probe)
         fail_probe(monitor);
 }
 
+static bool awaits_ranks(const struct monitor *monitor)
+{
+    return monitor->worker->kind == UPSTREAM_VLLM && !monitor->scrape_status;
+}
+
 void monitor_tick(struct monitor *monitor)
 {
     if (!monitor)
@@ -277,6 +285,12 @@ void monitor_tick(struct monitor *monitor)
         get(monitor, &monitor->probe, "/health", on_health);
     }
 
+    if (monitor->feed.saw_restart)
+        warm_again(&monitor->warm);
+    monitor->feed.saw_restart = false;
+    if (!awaits_ranks(monitor))
+        warm_tick(&monitor->warm);
+
     /* Once more after its last request, so that no stale queue is remembered. */
     bool watched = busy || monitor->was_busy;
     monitor->was_busy = busy;
@@ -300,6 +314,7 @@ int monitor_new(struct router *router, struct upstream *worker)
     monitor->worker = worker;
     http_pool_init(&monitor->pool, &router->loop, &worker->url, router->config.connect_timeout_us);
     cache_feed_init(&monitor->feed, router, worker);
+    warm_init(&monitor->warm, &router->warm, router, worker, &monitor->pool);
     worker->monitor = monitor;
     return 0;
 }
@@ -308,8 +323,8 @@ bool monitor_has_probed(const struct monitor *monitor)
 {
     if (!monitor)
         return true;
-    bool awaits_ranks = monitor->worker->kind == UPSTREAM_VLLM && !monitor->scrape_status;
-    return monitor->probed && !awaits_ranks && !cache_feed_is_loading(&monitor->feed);
+    return monitor->probed && !awaits_ranks(monitor) && !cache_feed_is_loading(&monitor->feed) &&
+           !warm_is_pending(&monitor->warm);
 }
 
 struct monitor_findings monitor_findings(const struct monitor *monitor)
@@ -348,6 +363,7 @@ void monitor_stop(struct monitor *monitor)
     http_get_cancel(&monitor->probe);
     http_get_cancel(&monitor->scrape);
     cache_feed_stop(&monitor->feed);
+    warm_stop(&monitor->warm);
     buf_free(&monitor->models_page);
     http_pool_clear(&monitor->pool);
 }

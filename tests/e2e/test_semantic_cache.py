@@ -137,7 +137,6 @@ def test_the_sdks_get_a_hit_streamed_or_not(start, stored_streaming):
     create = rig.router.openai().chat.completions.create
     rig.store(chat("capital", stream=stored_streaming), authorization="Bearer none")
     asked = {**chat("capital city"), "extra_headers": ON}
-    asked = {"messages": asked.pop("messages"), **asked}
     assert create(**asked).choices[0].message.content == TEXT
     chunks = list(create(**asked, stream=True))
     assert "".join(piece.choices[0].delta.content or "" for piece in chunks) == TEXT
@@ -295,7 +294,7 @@ def test_a_refresh_replaces_an_answer_and_answers_expire(start):
     rig = Rig(start)
     rig.store(chat("capital"))
     rig.worker.answer = lambda call: call.reply(completion(content="Bonn"))
-    assert rig.ask(chat("capital!"), **{HEADER: "refresh"}) == "miss"
+    assert rig.ask(chat("capital !"), **{HEADER: "refresh"}) == "miss"
     wait_until(lambda: b"Bonn" in rig.router.post(chat("capital"), headers=ON).body, "the new one")
     assert rig.router.metric("semantic_answers") == 1
 
