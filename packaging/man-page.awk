@@ -91,7 +91,7 @@ section == "COMMANDS" && /^  [a-z]/ {
 END {
     end_block()
     sub(/\.( .*)?$/, "", description)
-    printf ".TH %s 1 \"\" \"Warmpath %s\"\n.nh\n.ad l\n", escape(toupper(page)), version
+    printf ".nr HY 0\n.TH %s 1 \"\" \"Warmpath %s\"\n.ad l\n", escape(toupper(page)), version
     printf ".SH NAME\n%s \\- %s\n%s", escape(page), escape(description), body
     if (related != "")
         printf ".SH SEE ALSO\n%s\n", related

@@ -17,9 +17,10 @@ worker:
 
 benchmark:
   settings:
+    workload: system-prompt
     workers: 2
-    context-tokens: 1024
-    load: 0.1
+    context-tokens: 2048
+    load: 0.3
     duration: 1m
   resources:
     requests: {cpu: 100m, memory: 128Mi}

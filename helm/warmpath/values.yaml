@@ -61,7 +61,8 @@ worker:
   # Pods that a rollout may add. With 0 it needs no spare GPU, and runs one worker short.
   surge: 0
   # Any flag of warmpath-worker, without its dashes.
-  settings: {}
+  settings:
+    log-format: json
   drain:
     delaySeconds: 5
     timeoutSeconds: 300

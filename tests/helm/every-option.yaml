@@ -18,7 +18,7 @@ worker:
   hubToken: {secret: hub, key: token}
   modelCache: {persistentVolumeClaim: {claimName: models}}
   settings: {gpu-memory-share: 0.8}
-  pod: {runtimeClassName: null}
+  pod: {runtimeClassName: nvidia}
 ingress: {enabled: true, className: nginx, host: "*.example.com", tlsSecret: certificate}
 httpRoute: {enabled: true, parentRefs: [{name: public}], hostnames: [llm.example.com]}
 monitoring:

@@ -157,7 +157,7 @@ def test_the_grace_period_outlasts_the_drain():
 
 def test_what_users_type_stays_text():
     text = 'a": {{ .Release.Name }}\n- $(HF_TOKEN) $$ \\ # é <b>'
-    settings = {"served-model-name": text, "kv-cache-tokens": 2_000_000, "threads": None}
+    settings = {"served-model-name": text, "kv-cache-tokens": 2_000_000, "log-format": None}
     values = {"worker": {"model": "no", "settings": settings, "podAnnotations": {"a": text}}}
     objects = render({**values, "router": {"files": {"prices": {"text": text}}}}, "-n", "123")
     assert arguments(objects, "worker")[-3:] == [

@@ -19,10 +19,11 @@ from tests.support.router import CHAT, chat
 KEY, PATIENCE_SECONDS = "sk-one", 60
 # An answer takes about two seconds, twice a worker's notice, so streams outlive SIGTERM.
 ANSWER_TOKENS = 300
+PRICES = "timing: {input: 1, output: 4, read: 0.25}"
 VALUES = {
     "router": {
         "drain": {"delaySeconds": 3},
-        "files": {"api-keys": {"text": f"{KEY} acme\n"}},
+        "files": {"api-keys": {"text": f"{KEY} acme\n"}, "prices": {"text": PRICES}},
     },
     "worker": {"model": "", "device": "timing", "drain": {"delaySeconds": 1}},
     "secrets": {"redisPassword": {"text": " a 'pass' $(word)\r\n"}},
@@ -174,6 +175,7 @@ def test_helm_test_proves_a_hit(release):
     for router in release.ready("router"):
         release.wait(lambda r=router: metric(r, "redis_up"), "Redis")
     release.run_helm_test()
+    assert sum(metric(router, "cost_total") for router in release.ready("router")) > 0
 
 
 def test_the_notes_commands_work(release):
@@ -228,7 +230,7 @@ def test_no_request_is_lost_while_pods_scale_roll_and_are_deleted(release):
 
 
 def test_the_benchmark_job_completes(release):
-    settings = {"duration": "2s", "speed": 4, "context-tokens": 1024}
+    settings = {"duration": "3s", "load": 4, "speed": 4, "context-tokens": 1024}
     release.upgrade({"benchmark": {"enabled": True, "settings": settings}})
     job = release.wait(lambda: release.pods("benchmark"), "the benchmark's pod")[0]
     release.wait(lambda: job.process and job.process.popen.poll() is not None, "the benchmark")

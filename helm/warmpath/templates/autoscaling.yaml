@@ -28,7 +28,6 @@ spec:
     {{- range $name, $query := .Files.Get "files/scaling.yaml" | fromYaml }}
     - type: prometheus
       name: {{ kebabcase $name }}
-      metricType: AverageValue
       metadata:
         serverAddress: {{ required "autoscaling.prometheusUrl must say where KEDA finds Prometheus." $scaling.prometheusUrl | quote }}
         query: {{ $query | replace "MATCHERS" (include "warmpath.matchers" $) | toJson }}
