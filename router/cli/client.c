@@ -47,10 +47,12 @@ int client_call(struct client_call *call, struct error *error)
     }
 
     CURLcode code = curl_easy_perform(curl);
-    struct curl_header *worker;
+    struct curl_header *worker, *id;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &call->status);
     if (!curl_easy_header(curl, "x-warmpath-worker", 0, CURLH_HEADER, -1, &worker))
         snprintf(call->worker, sizeof call->worker, "%s", worker->value);
+    if (!curl_easy_header(curl, "x-request-id", 0, CURLH_HEADER, -1, &id))
+        snprintf(call->request_id, sizeof call->request_id, "%s", id->value);
     curl_slist_free_all(headers);
     curl_easy_cleanup(curl);
 

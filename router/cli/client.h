@@ -15,6 +15,7 @@ struct client_call {
     long status;
     struct buf reply;
     char worker[32]; /* x-warmpath-worker */
+    char request_id[64];
 };
 
 /* Succeeds only with status 200. */

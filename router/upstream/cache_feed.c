@@ -74,6 +74,7 @@ static void apply(struct cache_feed *feed, const Warmpath__KvEvents *events)
         route_worker_set_exact(fleet->route, feed->worker->number, true);
         fleet_unlock(fleet, now_us);
     }
+    feed->used_tokens = (int64_t)MIN(events->used_tokens, UINT64_C(1) << 40);
     feed->report = (struct route_report){
         .waiting = events->waiting,
         .running = events->running,

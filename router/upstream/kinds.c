@@ -11,11 +11,11 @@ static const struct {
     const char *owner, *name, *facts_paths[3];
     const char *takes_rank_since; /* the release before it was read too, and does not */
 } kinds[] = {
-    [UPSTREAM_OTHER] = {""},
-    [UPSTREAM_WARMPATH] = {"warmpath", "Warmpath"},
+    [UPSTREAM_OTHER] = {.owner = ""},
+    [UPSTREAM_WARMPATH] = {.owner = "warmpath", .name = "Warmpath"},
     [UPSTREAM_VLLM] = {"vllm", "vLLM", {"/version"}, "0.11.1"},
     [UPSTREAM_SGLANG] = {"sglang", "SGLang", {"/server_info", "/get_server_info"}, "0.5.10"},
-    [UPSTREAM_LLAMA_CPP] = {"llamacpp", "llama.cpp", {"/props"}},
+    [UPSTREAM_LLAMA_CPP] = {.owner = "llamacpp", .name = "llama.cpp", .facts_paths = {"/props"}},
 };
 
 /* The oldest release that was read for each, which may not be the first to have had it. */
