@@ -203,6 +203,7 @@ int verb_decisions(int argc, char **argv)
         .usage = "warmpath-bench decisions [options]",
         .summary =
             "Times the routing core on 8,192-token prompts, with few and with many requests held.",
+        .examples = "  warmpath-bench decisions --workers 4000\n",
         .specs = specs,
         .count = COUNT(specs),
     };

@@ -28,6 +28,7 @@ int verb_kernels(int argc, char **argv)
             "Times attention and whole steps on the GPU, for a Llama-8B shape with seeded\n"
             "weights, and prints the timing device's steps beside them. It needs 40 GiB of\n"
             "GPU memory. bench/compare/gpu.py adds cuDNN, FlashAttention-2 and transformers.",
+        .examples = "  warmpath-bench kernels\n",
         .specs = specs,
         .count = COUNT(specs),
     };

@@ -20,10 +20,17 @@ static const struct {
 
 static void print_usage(FILE *out)
 {
-    fputs("Usage: warmpath-bench VERB [options]\n\n", out);
+    fputs("Usage: warmpath-bench VERB [options]\n\n"
+          "Measures routing rules, live endpoints and Warmpath's own parts.\n\n"
+          "Commands:\n",
+          out);
     for (size_t i = 0; i < COUNT(verbs); i++)
         fprintf(out, "  %-10s %s\n", verbs[i].name, verbs[i].summary);
-    fputs("\nEach verb takes --help.\n", out);
+    fputs("\nEach verb takes --help.\n\n"
+          "Examples:\n"
+          "  warmpath-bench burst\n"
+          "  warmpath-bench replay trace.jsonl --target http://localhost:8080\n",
+          out);
 }
 
 int main(int argc, char **argv)

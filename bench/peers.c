@@ -220,7 +220,7 @@ static void send(struct peers *peers, struct sim_call *call)
     call->uncached_tokens = worker->uncached_tokens;
     worker->prefill_tokens += call->uncached_tokens;
     count_users(peers, call, 1);
-    index_write(peers->index, call->sample->worker, call->key.blocks, call->key.count, 0);
+    index_write(peers->index, call->sample->worker, &call->key, NULL, 0);
 }
 
 static bool must_hold(struct peers *peers)

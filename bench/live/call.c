@@ -92,8 +92,7 @@ static void judge(struct call *call, int status)
     }
     if (complaint.len)
         call_quote_error(call->detail, call->endpoint->reader, complaint);
-    call->starved = status == UV_ENOMEM || status == UV_EMFILE || status == UV_ENFILE ||
-                    status == UV_EADDRNOTAVAIL;
+    call->starved = http_failure_is_shortage(status);
 }
 
 static void on_end(struct http_fetch *fetch, int status)

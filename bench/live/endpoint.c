@@ -26,9 +26,7 @@ static int read_target(struct endpoint *endpoint, const char *target, struct err
         return error_wrap(error, "--target");
     if (*url->user || *url->password)
         return error_set(error, "--target takes no user or password; use --api-key-file");
-    char *last = strrchr(url->path, '/');
-    if (last && !strcmp(last, "/v1"))
-        *last = '\0';
+    url_drop_v1(url);
 
     struct error address;
     error_set(&address, "%s://%s%s", url->scheme, url->authority, url->path);

@@ -56,10 +56,10 @@ struct contest {
     struct candidate *candidates;
 };
 
-static bool was_tried(const struct route_request *request, uint32_t worker)
+static bool was_tried(const struct contest *contest, uint32_t worker)
 {
-    for (uint32_t i = 0; i < request->tries; i++)
-        if (request->tried[i] == worker)
+    for (uint32_t i = 0; i < contest->request->tries; i++)
+        if (contest->request->tried[i] == contest->route->workers[worker].engine)
             return true;
     return false;
 }
@@ -67,7 +67,7 @@ static bool was_tried(const struct route_request *request, uint32_t worker)
 static bool is_eligible(const struct contest *contest, uint32_t number)
 {
     return number < ROUTE_WORKERS_MAX && contest->request->group->members[number] &&
-           contest->route->workers[number].up && !was_tried(contest->request, number);
+           contest->route->workers[number].up && !was_tried(contest, number);
 }
 
 /* Once every candidate is priced. */
@@ -191,7 +191,7 @@ static void judge(const struct contest *contest, struct candidate *candidate)
 static void enter(struct contest *contest, uint32_t number)
 {
     struct route *route = contest->route;
-    if (route->entered_in_choice[number] == route->choices || was_tried(contest->request, number))
+    if (route->entered_in_choice[number] == route->choices || was_tried(contest, number))
         return;
     route->entered_in_choice[number] = route->choices;
     contest->candidates[contest->count++].choice.worker = number;
@@ -347,7 +347,7 @@ static struct choice choose_in_turn(struct contest *contest, bool by_load)
         uint32_t number = group->serving[(group->turn + step) % group->serving_count];
         const struct worker *worker = &contest->route->workers[number];
         uint64_t load = by_load ? (uint64_t)worker->in_flight + worker->remote.in_flight : 0;
-        if (load < least && !was_tried(contest->request, number)) {
+        if (load < least && !was_tried(contest, number)) {
             least = load;
             best = number;
         }

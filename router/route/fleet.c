@@ -166,6 +166,7 @@ uint32_t route_worker_add(struct route *route, uint64_t identity)
         bool listed = worker->listed;
         worker_init(worker, identity, &route->cost);
         worker->listed = listed;
+        worker->engine = number;
         route->opens_at_us[number] = 0;
         route->worker_limit = MAX(route->worker_limit, number + 1);
         route_worker_set_exact(route, number, false);
@@ -173,6 +174,11 @@ uint32_t route_worker_add(struct route *route, uint64_t identity)
         return number;
     }
     return ROUTE_NO_WORKER;
+}
+
+void route_worker_set_engine(struct route *route, uint32_t worker, uint32_t engine)
+{
+    route->workers[worker].engine = engine;
 }
 
 void route_worker_remove(struct route *route, uint32_t worker)
@@ -198,9 +204,9 @@ static void tell_index_capacity(struct route *route, uint32_t number)
     const struct worker *worker = &route->workers[number];
     const struct route_report *report = &worker->report;
     if (report->kv_capacity_tokens > 0)
-        index_set_capacity(
-            route->index, number, (double)report->kv_capacity_tokens / worker->tokens_per_weight,
-            (double)MAX(report->host_capacity_tokens, 0) / worker->tokens_per_weight);
+        index_set_capacity(route->index, number,
+                           (double)report->kv_capacity_tokens * KEY_TOKEN_WEIGHT,
+                           (double)MAX(report->host_capacity_tokens, 0) * KEY_TOKEN_WEIGHT);
 }
 
 void route_worker_forget(struct route *route, uint32_t worker)
@@ -254,8 +260,7 @@ void route_worker_view(struct route *route, uint32_t number, int64_t now_us,
                  worker->active_tokens, worker->new_conversations},
         .remote = worker->remote,
         .report = worker->report,
-        .indexed_tokens =
-            (int64_t)((double)index_weight(route->index, number) * worker->tokens_per_weight),
+        .indexed_tokens = index_weight(route->index, number) / KEY_TOKEN_WEIGHT,
         .queues = worker->gate.queues,
     };
 }
@@ -280,5 +285,6 @@ void route_remote_sent(struct route *route, uint32_t worker, const struct key_bl
         if (group->members[worker])
             hot_observe(&group->hot, &key, matched);
     }
-    index_write(route->index, worker, blocks, count, 0);
+    const struct index_scale scale = {&route->ruler, route->workers[worker].tokens_per_weight};
+    index_write(route->index, worker, &key, &scale, 0);
 }

@@ -208,53 +208,91 @@ __attribute__((always_inline)) static inline void prefetch(const struct index *i
     __builtin_prefetch(spill_bucket(index, hash, worker));
 }
 
-static uint32_t weight_before(const struct key_block *blocks, size_t count)
+static int64_t weight_before(const struct key *key, const struct index_scale *scale, size_t count)
 {
-    return count ? blocks[count - 1].end : 0;
+    if (!scale)
+        return count ? key->blocks[count - 1].end : 0;
+    return (int64_t)(KEY_TOKEN_WEIGHT *
+                     ruler_measure(scale->ruler, key, count, scale->tokens_per_weight));
 }
 
-/* Another router's figures are not trusted to rise. */
-static int64_t block_weight(const struct key_block *blocks, size_t i)
+/* Takes a prompt's blocks from the epochs of their last use. Only where the age changes is the
+ * scale asked, and along a prompt it only ever rises. */
+struct taking {
+    struct recency *recency;
+    const struct horizon *horizon;
+    const struct key *key;
+    const struct index_scale *scale;
+    int64_t taken_weight;
+    size_t end; /* of the run of one age that is yet to be taken; 0 if there is none */
+    uint32_t age;
+};
+
+static void take_run(struct taking *taking)
 {
-    return MAX((int64_t)blocks[i].end - weight_before(blocks, i), 0);
+    if (!taking->end)
+        return;
+    /* Another router's figures are not trusted to rise. */
+    int64_t weight =
+        MAX(weight_before(taking->key, taking->scale, taking->end), taking->taken_weight);
+    recency_take(taking->recency, taking->horizon, taking->age, weight - taking->taken_weight);
+    taking->taken_weight = weight;
 }
 
-void index_write(struct index *index, uint32_t worker, const struct key_block *blocks, size_t count,
-                 int64_t unkeyed_weight)
+static void take_block(struct taking *taking, size_t block, uint32_t age)
+{
+    age = MIN(age, RECENCY_EPOCHS);
+    if (age > taking->age) {
+        take_run(taking);
+        taking->age = age;
+    }
+    taking->end = block + 1;
+}
+
+void index_write(struct index *index, uint32_t worker, const struct key *key,
+                 const struct index_scale *scale, int64_t extra_weight)
 {
     struct recency *recency = &index->recencies[worker];
     struct horizon *horizon = &index->horizons[worker];
-    for (size_t i = 0; i < MIN(count, PREFETCH_BLOCKS); i++)
+    struct taking taking = {recency, horizon, key, scale, .taken_weight = 0};
+    const struct key_block *blocks = key->blocks;
+    for (size_t i = 0; i < MIN(key->count, PREFETCH_BLOCKS); i++)
         prefetch(index, blocks[i].hash, worker);
 
-    int64_t weight = unkeyed_weight;
-    for (size_t i = 0; i < count; i++) {
-        if (i + PREFETCH_BLOCKS < count)
+    for (size_t i = 0; i < key->count; i++) {
+        if (i + PREFETCH_BLOCKS < key->count)
             prefetch(index, blocks[i + PREFETCH_BLOCKS].hash, worker);
-        weight += block_weight(blocks, i);
         struct entry *entry = find(index, blocks[i].hash, worker);
         if (entry) {
-            recency_take(recency, horizon, age_of(index, entry), block_weight(blocks, i));
+            take_block(&taking, i, age_of(index, entry));
             entry->epoch = horizon->epoch;
         } else {
             insert(index, blocks[i].hash, worker);
         }
     }
-    recency_add(recency, horizon, weight);
+    /* An answer was counted with its prompt, before it had a key. */
+    if (scale)
+        taking.end = through_answer(key, (uint32_t)taking.end);
+    take_run(&taking);
+    recency_add(recency, horizon, MAX(weight_before(key, scale, key->count) + extra_weight, 0));
     recency_settle(recency, horizon);
 }
 
-void index_retract(struct index *index, uint32_t worker, const struct key *key, size_t first)
+void index_retract(struct index *index, uint32_t worker, const struct key *key,
+                   const struct index_scale *scale, size_t first)
 {
     struct recency *recency = &index->recencies[worker];
     struct horizon *horizon = &index->horizons[worker];
+    struct taking taking = {recency, horizon, key, scale,
+                            .taken_weight = weight_before(key, scale, first)};
     for (size_t i = first; i < key->count; i++) {
         struct entry *entry = find(index, key->blocks[i].hash, worker);
         if (entry && !is_placed(index, entry)) {
-            recency_take(recency, horizon, age_of(index, entry), block_weight(key->blocks, i));
+            take_block(&taking, i, age_of(index, entry));
             entry->tag = 0;
         }
     }
+    take_run(&taking);
     recency_settle(recency, horizon);
 }
 
@@ -361,7 +399,8 @@ size_t index_holders(const struct index *index, const struct key *key, uint32_t 
 
 /* ---- Correction ---- */
 
-struct index_question index_ask(const struct index *index, uint32_t worker, const struct key *key)
+struct index_question index_ask(const struct index *index, uint32_t worker, const struct key *key,
+                                const struct index_scale *scale)
 {
     const struct horizon *horizon = &index->horizons[worker];
     struct search search = {index, key, worker, horizon->known_age, INDEX_NOWHERE};
@@ -370,8 +409,8 @@ struct index_question index_ask(const struct index *index, uint32_t worker, cons
         return (struct index_question){0};
 
     search.age_limit = age_of(index, find(index, key->blocks[known - 1].hash, worker));
-    uint32_t from = weight_before(key->blocks, search_run(&search, 0, known));
-    uint32_t to = weight_before(key->blocks, known);
+    int64_t from = weight_before(key, scale, search_run(&search, 0, known));
+    int64_t to = weight_before(key, scale, known);
     int64_t depth = recency_depth(&index->recencies[worker], horizon, search.age_limit);
     /* A miss on a prefix that was used a moment ago is no eviction: the engine is still computing
      * it, or does not cache. */
@@ -385,5 +424,5 @@ void index_answer(struct index *index, uint32_t worker, const struct index_quest
 {
     if (question->depth)
         recency_correct(&index->recencies[worker], &index->horizons[worker], question->depth,
-                        cached_weight > question->weight);
+                        cached_weight > (double)question->weight);
 }

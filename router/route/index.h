@@ -6,7 +6,7 @@
  * numbered below INDEX_WORKERS_MAX, and keys are borrowed for the call. */
 #pragma once
 
-#include "proto/key.h"
+#include "router/route/ruler.h"
 
 enum { INDEX_WORKERS_MAX = 4096 };
 
@@ -25,11 +25,19 @@ int64_t index_weight(const struct index *index, uint32_t worker);
 
 /* ---- What was sent ---- */
 
-/* The worker has just used these first blocks of a prompt, and `unkeyed_weight` more. */
-void index_write(struct index *index, uint32_t worker, const struct key_block *blocks, size_t count,
-                 int64_t unkeyed_weight);
+/* Weighs a prompt at KEY_TOKEN_WEIGHT for each of its tokens, as the engine would count them. Where
+ * it is NULL, the key's own weights count. */
+struct index_scale {
+    const struct ruler *ruler;
+    double tokens_per_weight; /* for what the ruler has not measured */
+};
+
+/* The worker has just used this prompt, and `extra_weight` more than the scale gives for it. */
+void index_write(struct index *index, uint32_t worker, const struct key *key,
+                 const struct index_scale *scale, int64_t extra_weight);
 /* Takes back the write of the key's blocks from `first` on. */
-void index_retract(struct index *index, uint32_t worker, const struct key *key, size_t first);
+void index_retract(struct index *index, uint32_t worker, const struct key *key,
+                   const struct index_scale *scale, size_t first);
 
 /* ---- What a worker says itself ---- */
 
@@ -53,6 +61,17 @@ struct index_match {
 struct index_match index_match(const struct index *index, uint32_t worker, const struct key *key,
                                uint32_t guess);
 
+/* An answer that directly follows a prompt which the worker has served was most likely written
+ * there, and so is cached although it was never sent. */
+static inline uint32_t through_answer(const struct key *key, uint32_t matched)
+{
+    if (!matched || key->blocks[matched - 1].reply)
+        return matched;
+    while (matched < key->count && key->blocks[matched].reply)
+        matched++;
+    return matched;
+}
+
 /* Starts to load what index_match() will read first. */
 void index_prefetch(const struct index *index, uint32_t worker, const struct key *key,
                     uint32_t guess);
@@ -66,11 +85,12 @@ size_t index_holders(const struct index *index, const struct key *key, uint32_t 
 
 /* What a reply can tell about a worker's capacity. A zeroed one tells nothing. */
 struct index_question {
-    int64_t depth;   /* of the oldest blocks that the prompt shares with earlier ones */
-    uint32_t weight; /* a hit beyond this much of the prompt shows that they had survived */
+    int64_t depth;  /* of the oldest blocks that the prompt shares with earlier ones */
+    int64_t weight; /* a hit beyond this much of the prompt shows that they had survived */
 };
 
 /* Ask before the prompt is written. */
-struct index_question index_ask(const struct index *index, uint32_t worker, const struct key *key);
+struct index_question index_ask(const struct index *index, uint32_t worker, const struct key *key,
+                                const struct index_scale *scale);
 void index_answer(struct index *index, uint32_t worker, const struct index_question *question,
                   double cached_weight);

@@ -42,9 +42,11 @@ void request_send(struct route *route, struct route_request *request, const stru
     const struct key *key = request->key;
 
     predict(route, request, choice);
-    request->worker = request->tried[request->tries++] = choice->worker;
+    request->worker = choice->worker;
+    request->tried[request->tries++] = worker->engine;
     ticket->item.prefill = choice->prefill;
     ticket->matched_blocks = choice->matched_blocks;
+    ticket->hopes_for_more = choice->hoped_tokens > choice->cached_tokens;
     ticket->host_tokens = choice->host_tokens;
     ticket->pinned_tokens = request->prefills ? llround(choice->pinned_tokens) : 0;
     ticket->incarnation = worker->incarnation;
@@ -56,8 +58,10 @@ void request_send(struct route *route, struct route_request *request, const stru
 
     /* Written now, so that the rest of a burst on a new prefix finds it. */
     worker->tokens_per_weight = group_tokens_per_weight(group, key);
-    ticket->question = index_ask(route->index, choice->worker, key);
-    index_write(route->index, choice->worker, key->blocks, key->count, 0);
+    const struct index_scale scale = {&route->ruler, worker->tokens_per_weight};
+    ticket->question = index_ask(route->index, choice->worker, key, &scale);
+    ticket->tokens_per_weight = scale.tokens_per_weight;
+    index_write(route->index, choice->worker, key, &scale, 0);
     if (hot_observe(&group->hot, key, choice->known_blocks) || choice->is_new)
         fleet_count_conversation(route, group, choice->worker);
 }
@@ -73,10 +77,15 @@ void route_first_token(struct route *route, struct route_request *request, int64
     fleet_refresh(route, request->worker, now_us);
 }
 
+static bool is_plausible(const struct key *key, double prompt_tokens)
+{
+    return prompt_tokens >= key->weight * TOKENS_PER_WEIGHT_MIN &&
+           prompt_tokens <= key->weight * TOKENS_PER_WEIGHT_MAX;
+}
+
 static void learn_ratio(struct route_group *group, const struct key *key, double prompt_tokens)
 {
-    if (key->token_ids || prompt_tokens < key->weight * TOKENS_PER_WEIGHT_MIN ||
-        prompt_tokens > key->weight * TOKENS_PER_WEIGHT_MAX)
+    if (key->token_ids || !is_plausible(key, prompt_tokens))
         return;
     double kept = 1 - 1.0 / RATIO_MEMORY_REPLIES;
     group->measured_tokens = kept * group->measured_tokens + prompt_tokens;
@@ -120,7 +129,7 @@ static void learn_lengths(struct route *route, const struct route_request *reque
         if (to - from >= 2 * HIT_SLACK_TOKENS && cached >= from - HIT_SLACK_TOKENS)
             group->answers_lost +=
                 ((cached < (from + to) / 2) - group->answers_lost) / ANSWER_MEMORY_REPLIES;
-    } else {
+    } else if (!request->ticket.hopes_for_more) {
         ruler_note_hit(&route->ruler, key, matched, request->cached_tokens, result->cached_tokens);
     }
     ruler_note_reply(&route->ruler, key, result->prompt_tokens, result->output_tokens);
@@ -132,20 +141,24 @@ static void update_index(struct route *route, const struct route_request *reques
     const struct ticket *ticket = &request->ticket;
     const struct worker *worker = &route->workers[request->worker];
     const struct key *key = request->key;
+    const struct index_scale scale = {&route->ruler, ticket->tokens_per_weight};
     if (ticket->incarnation != worker->incarnation)
         return;
     if (result->outcome == ROUTE_REFUSED ||
         (result->outcome == ROUTE_CANCELLED && ticket->item.pending)) {
-        index_retract(route->index, request->worker, key, ticket->matched_blocks);
+        index_retract(route->index, request->worker, key, &scale, ticket->matched_blocks);
         return;
     }
     if (result->outcome == ROUTE_SERVED && result->prompt_tokens > 0 && result->cached_tokens >= 0)
         index_answer(route->index, request->worker, &ticket->question,
-                     (double)result->cached_tokens / (double)result->prompt_tokens * key->weight);
+                     (double)result->cached_tokens * KEY_TOKEN_WEIGHT);
     /* An engine ages a prompt from when it lets go of it, and keeps the output too. */
-    double output_tokens = (double)MIN(MAX(result->output_tokens, 0), UINT32_MAX);
-    index_write(route->index, request->worker, key->blocks, key->count,
-                (int64_t)(output_tokens / worker->tokens_per_weight));
+    double extra_tokens = (double)MIN(MAX(result->output_tokens, 0), UINT32_MAX);
+    if (is_plausible(key, (double)result->prompt_tokens))
+        extra_tokens += (double)result->prompt_tokens -
+                        ruler_measure(&route->ruler, key, key->count, scale.tokens_per_weight);
+    index_write(route->index, request->worker, key, &scale,
+                (int64_t)(extra_tokens * KEY_TOKEN_WEIGHT));
 }
 
 static void finish_sent(struct route *route, struct route_request *request,

@@ -46,6 +46,9 @@ void route_group_set(struct route *route, struct route_group *group, uint32_t wo
 /* `identity` is the same on every router, and alone decides the worker's place on the ring. Returns
  * the lowest free number, or ROUTE_NO_WORKER. The worker starts down. */
 uint32_t route_worker_add(struct route *route, uint64_t identity);
+/* It is a further rank of the engine whose first is `engine`. Ranks fail together, so a request
+ * that one has failed is not tried on another. */
+void route_worker_set_engine(struct route *route, uint32_t worker, uint32_t engine);
 /* Takes it out of every group. Its number is free again once its last request has finished. */
 void route_worker_remove(struct route *route, uint32_t worker);
 /* One that is down gets nothing new, and keeps its index. */
@@ -134,7 +137,7 @@ struct route_request {
     uint32_t best_blocks; /* the same in blocks of its key */
     enum route_detour detour;
 
-    /* The scheduler's own. Submitting a finished request again avoids the workers it has tried. */
+    /* The scheduler's own. Submitting a finished request again avoids the engines it has tried. */
     uint32_t tried[ROUTE_TRIES_MAX], tries;
     struct ticket ticket;
 };

@@ -71,17 +71,6 @@ static inline double group_tokens_per_weight(const struct route_group *group, co
                           : group->measured_tokens / group->measured_weight;
 }
 
-/* An answer that directly follows a prompt which the worker has served was most likely written
- * there, and so is cached although it was never sent. */
-static inline uint32_t through_answer(const struct key *key, uint32_t matched)
-{
-    if (!matched || key->blocks[matched - 1].reply)
-        return matched;
-    while (matched < key->count && key->blocks[matched].reply)
-        matched++;
-    return matched;
-}
-
 /* What a request would cost on one worker. */
 struct choice {
     uint32_t worker;

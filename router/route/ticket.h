@@ -27,6 +27,8 @@ struct ticket {
     struct backlog_item item;
     uint32_t matched_blocks; /* on its worker, before it was sent */
     uint32_t incarnation;    /* of its worker */
+    bool hopes_for_more;     /* blocks after those may be there too, so a hit cannot measure them */
+    double tokens_per_weight; /* by which it was written to the index */
     double host_tokens;
     int64_t pinned_tokens;
     struct index_question question;

@@ -6,7 +6,8 @@
 
 struct worker {
     bool up;
-    bool listed; /* in the route's `awaited` */
+    uint32_t engine; /* the number of its first rank, so usually its own */
+    bool listed;     /* in the route's `awaited` */
     uint64_t reserved_in_round;
     struct list parked;
     double parked_work;

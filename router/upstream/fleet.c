@@ -138,6 +138,7 @@ void fleet_add(struct fleet *fleet, struct upstream *worker)
     int64_t now_us = fleet_lock(fleet);
     worker->number = route_worker_add(fleet->route, worker->identity);
     assert(worker->number != ROUTE_NO_WORKER);
+    route_worker_set_engine(fleet->route, worker->number, worker->engine->number);
     fleet->workers[worker->number] = worker;
     fleet->worker_end = MAX(fleet->worker_end, worker->number + 1);
     insert_by_identity(fleet, worker);
