@@ -203,6 +203,8 @@ static void tell_index_capacity(struct route *route, uint32_t number)
 {
     const struct worker *worker = &route->workers[number];
     const struct route_report *report = &worker->report;
+    atomic_store_explicit(&route->capacity_tokens[number], MAX(report->kv_capacity_tokens, 0),
+                          memory_order_relaxed);
     if (report->kv_capacity_tokens > 0)
         index_set_capacity(route->index, number,
                            (double)report->kv_capacity_tokens * KEY_TOKEN_WEIGHT,
@@ -221,6 +223,11 @@ void route_worker_forget(struct route *route, uint32_t worker)
 uint32_t route_worker_losses(const struct route *route, uint32_t worker)
 {
     return atomic_load_explicit(&route->losses[worker], memory_order_relaxed);
+}
+
+int64_t route_worker_capacity_tokens(const struct route *route, uint32_t worker)
+{
+    return atomic_load_explicit(&route->capacity_tokens[worker], memory_order_relaxed);
 }
 
 void route_worker_report(struct route *route, uint32_t worker, const struct route_report *report,

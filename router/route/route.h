@@ -56,9 +56,10 @@ void route_worker_set_up(struct route *route, uint32_t worker, bool up);
 /* It has restarted, so its cache is cold. */
 void route_worker_forget(struct route *route, uint32_t worker);
 
-/* Changes whenever that number goes down, is removed or is forgotten. Alone among these calls, it
- * needs no lock. */
+/* Alone among these calls, these two need no lock. The first changes whenever that number goes
+ * down, is removed or is forgotten. The second is the KV capacity last reported for it, or 0. */
 uint32_t route_worker_losses(const struct route *route, uint32_t worker);
+int64_t route_worker_capacity_tokens(const struct route *route, uint32_t worker);
 
 /* An engine's own figures; any may be ROUTE_UNKNOWN. */
 struct route_report {

@@ -55,6 +55,7 @@ struct route {
     int64_t opens_at_us[ROUTE_WORKERS_MAX];
     uint64_t entered_in_choice[ROUTE_WORKERS_MAX];
     _Atomic uint32_t losses[ROUTE_WORKERS_MAX];
+    _Atomic int64_t capacity_tokens[ROUTE_WORKERS_MAX];
     struct worker workers[ROUTE_WORKERS_MAX];
 };
 
