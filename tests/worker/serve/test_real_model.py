@@ -35,3 +35,14 @@ def test_greedy_answers_equal_those_of_transformers():
             finishes.append(reply.choices[0].finish_reason)
         assert finishes == ["stop", "length"]
         assert reply.usage.prompt_tokens_details.cached_tokens >= 32
+
+        options = {"model": "test", "max_tokens": 16, "extra_body": {"temperature": 0}}
+        message = worker.anthropic().messages.create(messages=messages[:-1], **options)
+        assert message.content[0].text == text
+        assert message.usage.cache_read_input_tokens == (length - 1) // 16 * 16
+        begun, rest = messages[1]["content"].split(" is", 1)
+        turns = [messages[0], {"role": "assistant", "content": begun}]
+        assert (
+            worker.anthropic().messages.create(messages=turns, **options).content[0].text
+            == f" is{rest}"
+        )
