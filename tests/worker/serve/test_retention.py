@@ -100,7 +100,7 @@ def test_counts_add_up_as_a_conversation_grows(marking):
     first = usage_of(marking, salt, system=system, messages=turns)
     split = first.cache_creation
     assert first.cache_read_input_tokens == 0 < split.ephemeral_5m_input_tokens
-    assert 100 < split.ephemeral_1h_input_tokens
+    assert split.ephemeral_1h_input_tokens > 100
     written = split.ephemeral_1h_input_tokens + split.ephemeral_5m_input_tokens
     assert written == first.cache_creation_input_tokens
     again = usage_of(marking, salt, system=system, messages=turns)
