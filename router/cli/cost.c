@@ -283,13 +283,14 @@ static json_t *scenario_json(const struct cost_scenario *row)
 {
     const struct token_counts *tokens = &row->tokens;
     const struct bill *bill = &row->bill;
-    return json_pack(
-        "{s:f, s:I, s:f, s:{s:I, s:I, s:I, s:I}, s:{s:f, s:f, s:f, s:f}, s:f, s:f}", "ttl_seconds",
-        (double)row->ttl_us / SECOND_US, "min_prefix", (json_int_t)row->prefix_tokens_min,
-        "hit_rate", hit_rate(row), "tokens", "input", (json_int_t)tokens->input, "read",
-        (json_int_t)tokens->read, "write", (json_int_t)(tokens->write_5m + tokens->write_1h),
-        "output", (json_int_t)tokens->output, "cost", "input", bill->input, "read", bill->read,
-        "write", bill->write, "output", bill->output, "bill", bill->total, "saved", bill->saved);
+    uint64_t written = tokens->write_5m + tokens->write_1h;
+    return json_pack("{s:f, s:I, s:f, s:{s:I, s:I, s:I, s:I}, s:{s:f, s:f, s:f, s:f}, s:f, s:f}",
+                     "ttl_seconds", (double)row->ttl_us / SECOND_US, "min_prefix",
+                     (json_int_t)row->prefix_tokens_min, "hit_rate", hit_rate(row), "tokens",
+                     "input", (json_int_t)tokens->input, "read", (json_int_t)tokens->read, "write",
+                     (json_int_t)written, "output", (json_int_t)tokens->output, "cost", "input",
+                     bill->input, "read", bill->read, "write", bill->write, "output", bill->output,
+                     "bill", bill->total, "saved", bill->saved);
 }
 
 static int print_json(const struct cost *cost, struct str advice, struct error *error)

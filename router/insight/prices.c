@@ -49,6 +49,12 @@ static int advance(struct reader *reader)
                      parser->problem ? parser->problem : "out of memory");
 }
 
+/* Returns 1 at a mapping's next key, 0 at its end, or -1. */
+static int next_key(struct reader *reader)
+{
+    return advance(reader) ? -1 : reader->event.type != YAML_MAPPING_END_EVENT;
+}
+
 static int expect(struct reader *reader, yaml_event_type_t type, const char *what)
 {
     if (reader->event.type == type)
@@ -103,14 +109,9 @@ static int read_price(struct reader *reader, struct entry *entry)
     if (advance(reader) ||
         expect(reader, YAML_MAPPING_START_EVENT, "prices, as in {input: 3, output: 15, read: 0.3}"))
         return -1;
-    for (;;) {
-        if (advance(reader))
+    for (int more; (more = next_key(reader));)
+        if (more < 0 || read_field(reader, price))
             return -1;
-        if (reader->event.type == YAML_MAPPING_END_EVENT)
-            break;
-        if (read_field(reader, price))
-            return -1;
-    }
     if (isnan(price->input) || isnan(price->output) || isnan(price->read))
         return error_set(reader->error, "line %zu: a model needs prices for input, output and read",
                          entry->line);
@@ -145,14 +146,9 @@ static int read_table(struct reader *reader, struct prices *prices)
     if (expect(reader, YAML_MAPPING_START_EVENT,
                "lines of MODEL: {input: 3, output: 15, read: 0.3}"))
         return -1;
-    for (;;) {
-        if (advance(reader))
+    for (int more; (more = next_key(reader));)
+        if (more < 0 || read_entry(reader, prices))
             return -1;
-        if (reader->event.type == YAML_MAPPING_END_EVENT)
-            break;
-        if (read_entry(reader, prices))
-            return -1;
-    }
     do
         if (advance(reader))
             return -1;

@@ -147,7 +147,7 @@ static void empty_slot(struct semantic_store *store, struct slot *slot)
 static void drop_oldest(struct semantic_store *store)
 {
     empty_slot(store, slot_at(store, 0));
-    store->oldest = (store->oldest + 1) % store->capacity;
+    store->oldest = (size_t)(slot_at(store, 1) - store->slots);
     store->used--;
 }
 
