@@ -47,5 +47,4 @@ images: deb
 
 test-install: $(VENV)/installed
 	@scripts/install-packages images bootstrap
-	@$(MAKE) deb
 	$(VENV)/bin/pytest -q tests/packaging/installed.py

@@ -12,7 +12,7 @@ image:
   pullSecrets: []  # names
 
 # Existing Services of vLLM, SGLang or llama.cpp, each [NAMESPACE/]NAME[:PORT].
-# With none, the chart runs Warmpath's own workers.
+# With none, and no worker or worker-dns in router.settings, the chart runs Warmpath's own workers.
 services: []
 
 fullnameOverride: ""

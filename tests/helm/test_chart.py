@@ -141,6 +141,12 @@ def test_by_default_it_runs_gpu_workers_and_exposes_nothing():
         assert policy["ingress"] == [{"from": [{"podSelector": routers}]}]
 
 
+def test_engines_outside_the_cluster_need_no_workers_and_no_role():
+    objects = render({"router": {"settings": {"worker": ["http://a:8000", "http://b:8000"]}}})
+    assert not [o for o in objects if o["kind"] == "Role" or "worker" in o["metadata"]["name"]]
+    assert arguments(objects, "router")[-2:] == ["--worker=http://a:8000", "--worker=http://b:8000"]
+
+
 def test_an_ingress_without_keys_needs_only_the_word():
     objects = render({"ingress": {"enabled": True}, "authenticationIsUpstream": True})
     annotations = find(objects, "Ingress")["metadata"]["annotations"]

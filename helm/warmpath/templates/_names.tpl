@@ -35,7 +35,7 @@ labels:
 
 {{/* "true" or nothing. */}}
 {{- define "warmpath.runsWorkers" -}}
-{{- if not (or .Values.services .Values.router.settings.worker) }}true{{ end -}}
+{{- if not (or .Values.services .Values.router.settings.worker (get .Values.router.settings "worker-dns")) }}true{{ end -}}
 {{- end -}}
 
 {{- define "warmpath.runsRedis" -}}
