@@ -1,6 +1,6 @@
 #include "router/insight/history.h"
 
-#include <stdlib.h>
+#include "common/resident.h"
 
 enum {
     UNIT_BYTES = 64,
@@ -43,26 +43,20 @@ struct history *history_new(size_t bytes)
     size_t units = MAX(bytes / UNIT_BYTES, 2 * units_of(KEY_FIELDS_MAX)), slots = 1;
     while (2 * slots * RING_BYTES_PER_SLOT <= units * UNIT_BYTES)
         slots *= 2;
-    struct history *history = calloc(1, sizeof *history + slots * sizeof *history->slots);
-    char *ring = aligned_alloc(UNIT_BYTES, units * UNIT_BYTES);
-    if (!history || !ring) {
-        free(history);
-        free(ring);
+    size_t ring_at = roundup(sizeof(struct history) + slots * sizeof(uint64_t), UNIT_BYTES);
+    struct history *history = resident_alloc(ring_at + units * UNIT_BYTES);
+    if (!history)
         return NULL;
-    }
-    /* Touched now, so that no request pays for the page faults. */
-    explicit_bzero(ring, units * UNIT_BYTES);
-    explicit_bzero(history->slots, slots * sizeof *history->slots);
     /* An empty slot then reads as long overwritten. */
-    *history = (struct history){
-        .ring = ring, .ring_units = units, .end = 2 * units, .slot_mask = slots - 1};
+    *history = (struct history){.ring = (char *)history + ring_at,
+                                .ring_units = units,
+                                .end = 2 * units,
+                                .slot_mask = slots - 1};
     return history;
 }
 
 void history_free(struct history *history)
 {
-    if (history)
-        free(history->ring);
     free(history);
 }
 
@@ -141,6 +135,22 @@ size_t history_previous_turn(const struct key *key)
 
 /* ---- Adding and finding ---- */
 
+static void prefetch_slots(const struct history *history, const struct anchors *anchors)
+{
+    for (size_t i = 0; i < anchors->count; i++)
+        __builtin_prefetch(&history->slots[anchors->hashes[i] & history->slot_mask], 1);
+}
+
+void history_prefetch(const struct history *history, const struct key *key, uint64_t tenant)
+{
+    if (!is_outlined(key))
+        return;
+    struct anchors anchors;
+    begin_anchors(&anchors, key, tenant);
+    add_ending(&anchors, key, key->count, key->outline->count);
+    prefetch_slots(history, &anchors);
+}
+
 void history_add(struct history *history, const struct key *key, const struct sighting *sighting)
 {
     if (!is_outlined(key))
@@ -167,6 +177,8 @@ void history_add(struct history *history, const struct key *key, const struct si
         memcpy(entry->fields, outline->fields, outline->count * sizeof *entry->fields);
     history->end += units;
     history->end_in_ring += units;
+    /* The next is likely of a size, and the ring is too large to stay in a cache. */
+    resident_prefetch((char *)entry + units * UNIT_BYTES, MIN(units * UNIT_BYTES, KIB));
 }
 
 static const struct entry *entry_at(const struct history *history, uint64_t anchor)
@@ -213,8 +225,7 @@ struct kindred history_find(const struct history *history, const struct key *key
         add_ending(&anchors, key, previous_blocks, previous_fields);
     add_ending(&anchors, key, key->count, outline->count);
     add_opening(&anchors, outline);
-    for (size_t i = 0; i < anchors.count; i++)
-        __builtin_prefetch(&history->slots[anchors.hashes[i] & history->slot_mask]);
+    prefetch_slots(history, &anchors);
 
     const struct entry *compared[COMPARED_MAX];
     uint32_t enough = outline->fields[(has_previous ? previous_fields : outline->count) - 1].end;
@@ -222,6 +233,8 @@ struct kindred history_find(const struct history *history, const struct key *key
         const struct entry *entry = entry_at(history, anchors.hashes[i]);
         for (size_t j = 0; j < count; j++)
             entry = entry == compared[j] ? NULL : entry;
+        if (entry)
+            resident_prefetch(entry, MIN(units_of(outline->count) * UNIT_BYTES, 2 * KIB));
         if (!entry || entry->sighting.tenant != sighting->tenant ||
             entry->outline.options[0] != outline->options[0])
             continue;

@@ -38,6 +38,9 @@ struct kindred history_find(const struct history *history, const struct key *key
                             const struct sighting *sighting);
 void history_add(struct history *history, const struct key *key, const struct sighting *sighting);
 
+/* Starts to load the part of the table that adding it will miss. Any thread. */
+void history_prefetch(const struct history *history, const struct key *key, uint64_t tenant);
+
 /* The number of blocks before the last reply: the prompt of the turn before. 0 without a reply. */
 size_t history_previous_turn(const struct key *key);
 

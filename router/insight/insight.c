@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/resident.h"
 #include "proto/key_chain.h"
 
 enum {
@@ -21,14 +22,13 @@ struct insight *insight_new(const char *prices_path, size_t records_max, const s
     insight->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     insight->route = route;
     insight->records_max = records_max;
-    insight->records = malloc(insight->records_max * sizeof *insight->records);
+    insight->records = resident_alloc(insight->records_max * sizeof *insight->records);
     insight->history = history_new(insight->records_max * HISTORY_BYTES_PER_REQUEST);
     if (!insight->records || !insight->history) {
         error_set(error, "--recent-requests: out of memory");
     } else if (prices_path && !(insight->prices = prices_load(prices_path, error))) {
         error_wrap(error, "--prices");
     } else {
-        explicit_bzero(insight->records, insight->records_max * sizeof *insight->records);
         return insight;
     }
     insight_free(insight);
@@ -151,16 +151,17 @@ static void account_for(struct insight *insight, const struct ending *ending,
     };
     if (ending->outcome == ROUTE_SERVED)
         record->diagnosis = verdict_reach(&evidence, insight->history, insight->route);
-    history_add(insight->history, request->key, &evidence.sighting);
     struct tally tally = tally_of(record, ending->usage);
     ledger_enter(&insight->ledger, account, ending->worker, &tally, record->first_token_us,
                  ending->now_us);
+    history_add(insight->history, request->key, &evidence.sighting);
 }
 
 void insight_note(struct insight *insight, const struct ending *ending)
 {
     if (!ending->request->prefills)
         return;
+    history_prefetch(insight->history, ending->request->key, ending->request->tenant);
     const struct trail *trail = ending->trail;
     struct record record = record_of(ending);
     bool computed = ending->outcome == ROUTE_SERVED ||
@@ -176,7 +177,9 @@ void insight_note(struct insight *insight, const struct ending *ending)
         record.number = ++insight->record_count;
         if (computed)
             account_for(insight, ending, account, &record);
-        insight->records[record.number % insight->records_max] = record;
+        struct record *slot = &insight->records[record.number % insight->records_max];
+        *slot = record;
+        resident_prefetch(slot + 1, sizeof *slot);
     }
     pthread_mutex_unlock(&insight->lock);
 }

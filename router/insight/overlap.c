@@ -2,30 +2,8 @@
 
 #include <stdio.h>
 
-/* The prints of some fields, by open addressing. */
-struct print_set {
-    uint32_t mask;
-    uint32_t slots[2 * KEY_FIELDS_MAX];
-};
-
-#define TAKEN (UINT32_C(1) << 31)
-
-static uint32_t *slot_of(struct print_set *set, uint32_t print)
-{
-    uint32_t i = print & set->mask;
-    while (set->slots[i] && set->slots[i] != (print | TAKEN))
-        i = (i + 1) & set->mask;
-    return &set->slots[i];
-}
-
-static void fill(struct print_set *set, const struct key_field *fields, uint32_t count)
-{
-    for (set->mask = 1; set->mask + 1 < 2 * count;)
-        set->mask = 2 * set->mask + 1;
-    memset(set->slots, 0, (set->mask + 1) * sizeof *set->slots);
-    for (uint32_t i = 0; i < count; i++)
-        *slot_of(set, fields[i].print) = fields[i].print | TAKEN;
-}
+/* Keeps the work linear, whatever the order of the fields. */
+enum { SEARCHES_MAX = 64 };
 
 static uint32_t start_of(const struct key_outline *outline, uint32_t field)
 {
@@ -85,23 +63,54 @@ static void add_text(struct overlap *overlap, const struct key_text *text,
     overlap->moved += best.common - best.shared;
 }
 
+/* Follows the earlier prompt's fields, which mostly come in runs, shifted or not. */
+struct cursor {
+    const struct key_outline *earlier;
+    uint32_t first, next;
+    uint32_t strangers, searches; /* unmatched in a row; and made in all */
+};
+
+/* Whether the earlier prompt has a field like the one at `index`. If so, `next` is just past it. */
+static bool advance(struct cursor *cursor, uint32_t index, uint32_t print)
+{
+    const struct key_field *fields = cursor->earlier->fields;
+    uint32_t count = cursor->earlier->count, at = cursor->next++;
+    if (at >= count || fields[at].print != print)
+        at = index;
+    if (at >= count || fields[at].print != print) {
+        /* Ever more seldom, since unrelated conversations never meet again. */
+        uint32_t strangers = cursor->strangers++;
+        if (strangers & (strangers - 1) || cursor->searches++ >= SEARCHES_MAX)
+            return false;
+        for (at = cursor->first; at < count && fields[at].print != print;)
+            at++;
+        if (at == count)
+            return false;
+    }
+    cursor->next = at + 1;
+    cursor->strangers = 0;
+    return true;
+}
+
 static void add_later_fields(struct overlap *overlap, const struct key_outline *now,
                              const struct key_outline *earlier)
 {
-    struct print_set set;
-    uint32_t first = overlap->field, last_print = earlier->fields[earlier->count - 1].print;
-    fill(&set, earlier->fields + first, earlier->count - first);
-    for (uint32_t i = first; i < now->count; i++) {
-        if (*slot_of(&set, now->fields[i].print))
-            overlap->moved_fields += now->fields[i].end - start_of(now, i);
-        if (now->fields[i].print == last_print)
-            overlap->answer = replies_from(now, i + 1);
+    struct cursor cursor = {earlier, .first = overlap->field, .next = overlap->field};
+    uint32_t moved = 0, answer_from = now->count;
+    for (uint32_t i = overlap->field, start = start_of(now, i); i < now->count;
+         start = now->fields[i++].end) {
+        if (advance(&cursor, i, now->fields[i].print)) {
+            moved += now->fields[i].end - start;
+            answer_from = cursor.next == earlier->count ? i + 1 : answer_from;
+            continue;
+        }
+        for (size_t j = 0; j < KEY_TEXTS; j++)
+            if (now->texts[j].bytes && now->texts[j].field == i)
+                add_text(overlap, &now->texts[j], earlier);
     }
-    overlap->moved = overlap->moved_fields;
-    for (const struct key_text *text = now->texts; text < now->texts + KEY_TEXTS; text++)
-        if (text->bytes && text->field >= first && text->field < now->count &&
-            !*slot_of(&set, now->fields[text->field].print))
-            add_text(overlap, text, earlier);
+    overlap->moved_fields = moved;
+    overlap->moved += moved;
+    overlap->answer = replies_from(now, answer_from);
 }
 
 /* Where one prompt has a tool or a system prompt and the other has gone on, that is the place. */
