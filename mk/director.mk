@@ -1,8 +1,7 @@
 # The director, built where DPDK is found, and its tests, which need network namespaces.
 
 # Only these see DPDK's headers. The rest of router/director/ is built and tested everywhere.
-DIRECTOR_SOURCES := $(call find,router/director/dpdk,*.c)
-DPDK_SOURCES := $(DIRECTOR_SOURCES) bench/director/main.c
+DPDK_SOURCES := $(call find,router/director/dpdk,*.c)
 
 ifeq ($(shell pkg-config --exists libdpdk 2>/dev/null && echo yes),yes)
 
@@ -12,10 +11,7 @@ $(call objects,$(DPDK_SOURCES)) $(DPDK_SOURCES:%=%.tidy): private INCLUDES += $(
 
 PROGRAMS += $(OUT)/warmpath-director
 all: $(OUT)/warmpath-director
-$(OUT)/warmpath-director: $(call objects,$(DIRECTOR_SOURCES)) $(USES_router)
-$(OUT)/director-load: $(call objects,bench/director/main.c router/director/dpdk/port.c \
-	bench/quantile.c) $(USES_router)
-$(OUT)/warmpath-director $(OUT)/director-load:
+$(OUT)/warmpath-director: $(call objects,$(DPDK_SOURCES)) $(USES_router)
 	@echo "  link  $@"
 	@$(LINK) $(DPDK_LIBS)
 
@@ -28,6 +24,9 @@ director-left-out:
 	@echo "  Left out warmpath-director: DPDK was not found (libdpdk-dev). Nothing else needs it."
 
 endif
+
+$(OUT)/director-load: $(call objects,$(wildcard bench/director/*.c) bench/quantile.c) $(USES_router)
+	@$(LINK)
 
 .PHONY: director-packages test-director bench-director
 director-packages: test-packages

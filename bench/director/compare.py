@@ -18,6 +18,7 @@ from pathlib import Path
 BUILD = Path(__file__).resolve().parents[2] / "build"
 BACKENDS = 20
 PROBE_PORT = 9090
+STARTED = {"macswap": "Press enter to exit", "director": "admin port on"}
 # Each row: the forwarder, the flows, and the least share of macswap's rate that is wanted.
 CASES = [("macswap", 10_000, 0), ("director", 10_000, 0.85), ("director", 1_000_000, 0.60)]
 
@@ -35,70 +36,61 @@ class Backends(http.server.HTTPServer):
     request_queue_size = BACKENDS
 
 
-def eal(core: int, link: str) -> list[str]:
-    memif = f"--vdev=net_memif0,socket=warmpath,{link}"
-    return [*f"-l {core} --no-huge -m 256 --no-pci --no-shconf --no-telemetry".split(), memif]
-
-
-def forwarder(name: str, cores: list[int]) -> list[str]:
-    """testpmd's first core only reads its console, so the second is the one that forwards."""
-    words = eal(cores[1], "role=server,mac=02:00:00:00:00:01")
+def forwarder(name: str, core: int, socket: Path) -> list[str]:
+    eal = [
+        *["--no-huge", "-m256", "--no-pci", "--no-shconf", "--no-telemetry"],
+        f"--vdev=net_memif0,role=server,socket={socket},socket-abstract=no,mac=02:00:00:00:00:01",
+    ]
     if name == "macswap":
-        words[:2] = [f"--lcores=0@{cores[1]},1@{cores[1]}"]
+        # Its first thread only waits for its console.
         flags = "--forward-mode=macswap --total-num-mbufs=2560 --no-flush-rx --disable-link-check"
-        return ["dpdk-testpmd", *words, "--", *flags.split()]
+        testpmd = ["stdbuf", "-oL", "dpdk-testpmd"]
+        return [*testpmd, f"--lcores=(0-1)@{core}", *eal, "--", *flags.split()]
     flags = "--vip 198.18.0.100:80 --address 198.18.0.2 --probe-interval 1m"
     backends = [f"--backend=127.0.0.{10 + i}" for i in range(BACKENDS)]
-    return [str(BUILD / "warmpath-director"), *words, "--", *flags.split(), *backends]
+    return [str(BUILD / "warmpath-director"), f"-l{core}", *eal, "--", *flags.split(), *backends]
 
 
 def measure(name: str, flows: int, seconds: float, cores: list[int]) -> dict[str, float]:
-    load = [str(BUILD / "director-load"), *eal(cores[0], "role=client,zero-copy=yes")]
-    load += [
-        "--single-file-segments",
-        "--",
-        f"--flows={flows}",
-        f"--duration={round(seconds * 1000)}ms",
-    ]
-    command = forwarder(name, cores)
-    with (
-        tempfile.TemporaryFile("a+") as log,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log) as timed,
-    ):
-        while timed.poll() is None and "@warmpath" not in Path("/proc/net/unix").read_text():
-            time.sleep(0.01)
-        line = subprocess.run(load, stdout=subprocess.PIPE, stderr=log, text=True).stdout
-        timed.terminate()
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("a") as log:
+        socket = Path(folder, "memif")
+        load = ["taskset", "-c", str(cores[0]), str(BUILD / "director-load"), f"--socket={socket}"]
+        load += [f"--flows={flows}", f"--duration={round(seconds * 1000)}ms"]
+        command = forwarder(name, cores[1], socket)
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log) as timed:
+            while timed.poll() is None and STARTED[name] not in Path(log.name).read_text():
+                time.sleep(0.01)
+            line = subprocess.run(load, stdout=subprocess.PIPE, stderr=log, text=True).stdout
+            timed.terminate()
         if not line:
-            log.seek(0)
-            raise SystemExit(f"{log.read()}\n{name} could not be timed")
+            raise SystemExit(f"{Path(log.name).read_text()}\n{name} could not be timed")
     result: dict[str, float] = json.loads(line)
     return result
 
 
-def report(runs: list[list[dict[str, float]]]) -> None:
-    def median(case: int, figure: str) -> float:
-        return statistics.median(run[case][figure] for run in runs)
-
-    print(
-        "| Forwarder | Flows | Mpps | Range | Of macswap | Target | Mean Mpps | Generator behind |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+def report(rounds: list[list[dict[str, float]]]) -> None:
+    """Shares are taken within each round, since a virtual machine's cores move between rounds."""
+    print("| Forwarder | Flows | Mpps | Of macswap in the same round | Target |")
+    print("|---|---|---|---|---|")
     for case, (name, flows, target) in enumerate(CASES):
-        rates = [run[case]["calm_mpps"] for run in runs]
-        share = median(case, "calm_mpps") / median(0, "calm_mpps")
-        print(
-            f"| {name} | {flows:,} | {median(case, 'calm_mpps'):.1f} "
-            f"| {min(rates):.1f} to {max(rates):.1f} | {share:.0%} "
-            f"| {f'{target:.0%}' if target else ''} | {median(case, 'mean_mpps'):.1f} "
-            f"| {median(case, 'behind'):.0%} |"
-        )
+        rate = statistics.median(results[case]["calm_mpps"] for results in rounds)
+        shares = [results[case]["calm_mpps"] / results[0]["calm_mpps"] for results in rounds]
+        share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
+        verdict = f"{share} | {target:.0%}" if target else "|"
+        print(f"| {name} | {flows:,} | {rate:.1f} | {verdict} |")
+    every = [result for results in rounds for result in results]
+    calm = statistics.median(result["mean_mpps"] / result["calm_mpps"] for result in every)
+    print(f"\nWith the disturbed milliseconds counted, rates are {calm:.0%} of these.")
+    starved = max(result["starved"] for result in every)
+    print(
+        f"At worst, a forwarder had run out of packets at {starved:.0%} of the generator's polls."
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2, help="of each timing")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=1.5, help="of each timing")
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))[-2:]
     if len(cores) < 2:
@@ -106,13 +98,13 @@ def main() -> None:
 
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     threading.Thread(target=Backends(("", PROBE_PORT), Ready).serve_forever, daemon=True).start()
-    runs = [
+    rounds = [
         [measure(name, flows, options.seconds, cores) for name, flows, _ in CASES]
         for _ in range(options.rounds)
     ]
-    if not all(result["calm_ms"] for run in runs for result in run):
+    if not all(result["calm_ms"] for results in rounds for result in results):
         raise SystemExit("some timing never had both cores for a millisecond; stop other work")
-    report(runs)
+    report(rounds)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,13 @@ static uint64_t load(const _Atomic uint64_t *place)
     return atomic_load_explicit(place, memory_order_relaxed);
 }
 
+/* The steps of a window go through the home's own cache line first, which has been fetched. */
+static struct flow look(const struct flows *flows, uint64_t hash, size_t step)
+{
+    _Atomic uint64_t *place = flows_home(flows, hash ^ step);
+    return (struct flow){place, load(place)};
+}
+
 /* Fails if another core has changed the entry since it was read. */
 static bool replace(const struct flow *flow, uint64_t entry)
 {
@@ -46,10 +53,10 @@ static bool has_expired(const struct flows *flows, uint64_t entry, uint32_t now_
 int flows_init(struct flows *flows, size_t count, uint32_t timeout_s, uint64_t secret)
 {
     /* Half full at most, so that most flows are at home, and a full window is rare. */
-    size_t homes = 1;
+    size_t homes = FLOWS_WINDOW;
     while (homes < 2 * count)
         homes *= 2;
-    size_t bytes = (homes + FLOWS_WINDOW) * sizeof *flows->entries;
+    size_t bytes = homes * sizeof *flows->entries;
     void *memory = memalign(HUGE_PAGE_BYTES, bytes);
     if (!memory)
         return -1;
@@ -71,9 +78,8 @@ void flows_free(struct flows *flows)
 
 bool flows_find(const struct flows *flows, uint64_t hash, struct flow *flow)
 {
-    _Atomic uint64_t *home = flows_home(flows, hash);
     for (size_t i = 0; i < FLOWS_WINDOW; i++) {
-        *flow = (struct flow){&home[i], load(&home[i])};
+        *flow = look(flows, hash, i);
         /* flows_add() never passes over a place that has not been used. */
         if (!flow->entry)
             break;
@@ -96,19 +102,19 @@ void flows_update(const struct flow *flow, uint16_t backend, uint8_t tcp_flags, 
     else if (tcp_flags & (TH_FIN | TH_RST) || state_of(flow->entry) == FLOW_CLOSING)
         state = FLOW_CLOSING;
     uint64_t entry = flow_entry(flow->entry, state, now_s, backend);
+    /* At worst this overwrites a newcomer, which its own next packet then adds again. */
     if (entry != flow->entry)
-        replace(flow, entry);
+        atomic_store_explicit(flow->place, entry, memory_order_relaxed);
 }
 
 bool flows_add(const struct flows *flows, uint64_t hash, uint16_t backend, uint8_t tcp_flags,
                uint32_t now_s)
 {
     enum flow_state state = tcp_flags & TH_SYN ? FLOW_OPENING : FLOW_ADOPTED;
-    _Atomic uint64_t *home = flows_home(flows, hash);
     struct flow weakest = {0};
     int64_t least_worth = INT64_MAX;
     for (size_t i = 0; i < FLOWS_WINDOW; i++) {
-        struct flow other = {&home[i], load(&home[i])};
+        struct flow other = look(flows, hash, i);
         if (!other.entry || has_expired(flows, other.entry, now_s)) {
             if (replace(&other, flow_entry(hash, state, now_s, backend)))
                 return true;
@@ -125,7 +131,7 @@ bool flows_add(const struct flows *flows, uint64_t hash, uint16_t backend, uint8
 
 void flows_count(const struct flows *flows, uint32_t now_s, uint32_t counts[FLOWS_BACKENDS])
 {
-    for (size_t i = 0; i < flows->home_mask + FLOWS_WINDOW; i++) {
+    for (size_t i = 0; i <= flows->home_mask; i++) {
         struct flow flow = {.entry = load(&flows->entries[i])};
         if (is_open(flow.entry) && !has_expired(flows, flow.entry, now_s))
             counts[flow_backend(&flow)]++;

@@ -1,8 +1,8 @@
 /* Which backend each TCP flow was given.
  *
  * Memory is fixed at creation. All cores share the table without a lock, since an ICMP error may
- * come in on another queue than its flow. An entry is one atomic word, within FLOWS_WINDOW of its
- * flow's home:
+ * come in on another queue than its flow. An entry is one atomic word, somewhere in the window that
+ * holds its flow's home:
  *
  *     | tag: 30 bits of a keyed hash | state: 2 | last seen, in seconds: 22 | backend: 10 |
  *

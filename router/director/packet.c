@@ -1,5 +1,6 @@
 /* A burst takes two passes, so that its flows' entries are all fetched from memory at once. The
- * first checks each frame and hashes its flow; the second finds the backend and rewrites. */
+ * first hashes each frame as if it were the usual kind; the second checks, looks up and rewrites.
+ */
 #include "router/director/packet.h"
 
 #include <netinet/icmp6.h>
@@ -270,14 +271,9 @@ INLINED void steer_burst(const struct packet_context *context, bool v6, struct p
     const size_t tcp_offset =
         sizeof(struct ethernet) + (v6 ? sizeof(struct ipv6) : sizeof(struct ipv4));
     uint64_t hashes[PACKET_BURST];
-    uint32_t unusual = 0;
     for (size_t i = 0; i < count; i++) {
         const struct frame *frame = &burst->frames[i];
-        const struct tcp *tcp = read_usual(&own.site, v6, frame);
-        if (UNLIKELY(!tcp)) {
-            unusual |= UINT32_C(1) << i;
-            continue;
-        }
+        const struct tcp *tcp = (const void *)(frame->data + tcp_offset);
         hashes[i] = hash_flow(&own.flows, v6, source_of(ip_header(frame), v6), tcp->source_port);
         __builtin_prefetch(flows_home(&own.flows, hashes[i]));
     }
@@ -285,9 +281,9 @@ INLINED void steer_burst(const struct packet_context *context, bool v6, struct p
     size_t settled = 0;
     for (size_t i = 0; i < count; i++) {
         uint8_t *data = burst->frames[i].data;
-        const struct tcp *tcp = (const void *)(data + tcp_offset);
+        const struct tcp *tcp = read_usual(&own.site, v6, &burst->frames[i]);
         enum outcome outcome;
-        if (UNLIKELY(unusual >> i & 1)) {
+        if (UNLIKELY(!tcp)) {
             outcome =
                 take_unusual(context, &burst->frames[i], &burst->sightings[burst->sighting_count]);
         } else {

@@ -7,7 +7,7 @@
 
 enum {
     RING_ITEMS = 1024, /* above a question or an answer for every backend at once */
-    IDLE_POLLS = 128,  /* without a frame, before a lane sleeps */
+    IDLE_POLLS = 4096, /* without a frame, before a lane sleeps */
 };
 
 /* A ring's items are whole numbers of words. */
