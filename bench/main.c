@@ -13,6 +13,7 @@ static const struct {
     {"replay", "compare them on a request trace", verb_replay},
     {"overhead", "measure the router's CPU, latency and memory beside other proxies",
      verb_overhead},
+    {"turns", "play a conversation with and without a timestamp on top", verb_turns},
     {"decisions", "time the router's decisions in a large fleet", verb_decisions},
     {"eviction", "compare the hit rates of the worker's eviction policies", verb_eviction},
     {"kernels", "time attention and whole steps on a GPU", verb_kernels},

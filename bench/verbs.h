@@ -10,6 +10,7 @@ enum { VERB_FAILED = 1, VERB_BAD_USAGE = 2 };
 
 int verb_burst(int argc, char **argv);
 int verb_replay(int argc, char **argv);
+int verb_turns(int argc, char **argv);
 int verb_decisions(int argc, char **argv);
 int verb_eviction(int argc, char **argv);
 int verb_kernels(int argc, char **argv);

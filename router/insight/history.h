@@ -13,6 +13,7 @@ struct sighting {
     uint64_t number; /* the caller's own */
     int64_t sent_us;
     uint32_t worker, worker_losses;
+    uint64_t worker_computed_tokens; /* all that it had computed by then */
     double tokens_per_weight;
 };
 

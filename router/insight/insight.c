@@ -137,7 +137,11 @@ static void account_for(struct insight *insight, const struct ending *ending,
     const struct route_request *request = ending->request;
     int64_t prompt =
         record->prompt_tokens < 0 ? MIN(request->prompt_tokens, INT32_MAX) : record->prompt_tokens;
+    uint64_t *computed = &insight->computed_tokens[request->worker];
+    int64_t cached =
+        record->delivered_tokens < 0 ? record->predicted_tokens : record->delivered_tokens;
     const struct evidence evidence = {
+        .computed_tokens = insight->computed_tokens,
         .request = request,
         .api = ending->api,
         .prompt_tokens = prompt,
@@ -147,10 +151,12 @@ static void account_for(struct insight *insight, const struct ending *ending,
                      .sent_us = ending->arrived_us + record->held_us,
                      .worker = request->worker,
                      .worker_losses = route_worker_losses(insight->route, request->worker),
+                     .worker_computed_tokens = *computed,
                      .tokens_per_weight = (double)prompt / MAX(request->key->weight, 1)},
     };
     if (ending->outcome == ROUTE_SERVED)
         record->diagnosis = verdict_reach(&evidence, insight->history, insight->route);
+    *computed += (uint64_t)(MAX(prompt - cached, 0) + MAX(record->output_tokens, 0));
     struct tally tally = tally_of(record, ending->usage);
     ledger_enter(&insight->ledger, account, ending->worker, &tally, record->first_token_us,
                  ending->now_us);

@@ -62,6 +62,7 @@ struct insight {
     struct history *history;
     struct record *records; /* a ring; the first is number 1 */
     uint64_t record_count;
+    uint64_t computed_tokens[ROUTE_WORKERS_MAX];
     struct ledger ledger;
 };
 

@@ -10,6 +10,8 @@ enum {
  * whose tokens an engine has counted, and rough for any other. */
 #define DELIVERED_SHARE_OF_CLOSE 0.85
 #define DELIVERED_SHARE_OF_ROUGH 0.5
+/* Far from full, since other routers fill it too and running requests pin some. */
+#define UNFILLED_SHARE 0.125
 
 const char *const verdict_names[VERDICT_COUNT] = {
     "hit", "first_seen", "prompt_changed", "evicted", "routed_away", "worker_lost", "engine_missed",
@@ -69,6 +71,18 @@ static bool is_short_of_prediction(const struct evidence *evidence, int64_t cach
                                 MIN((double)predicted, by_weight);
 }
 
+/* The index soon stops predicting hits from an engine that delivers none. If its cache cannot have
+ * filled since, though, that is still no eviction. */
+static enum cache_verdict why_gone(const struct evidence *evidence, const struct sighting *then,
+                                   const struct route *route)
+{
+    if (route_worker_losses(route, then->worker) != then->worker_losses)
+        return VERDICT_WORKER_LOST;
+    uint64_t since = evidence->computed_tokens[then->worker] - then->worker_computed_tokens;
+    double room = UNFILLED_SHARE * (double)route_worker_capacity_tokens(route, then->worker);
+    return (double)since < room ? VERDICT_ENGINE_MISSED : VERDICT_EVICTED;
+}
+
 static void climb_to_seen(struct ladder *ladder, const struct evidence *evidence,
                           const struct kin *seen, const struct route *route)
 {
@@ -77,10 +91,9 @@ static void climb_to_seen(struct ladder *ladder, const struct evidence *evidence
     if (request->best_blocks >= request->key->count ||
         request->key->blocks[request->best_blocks].end > overlap->shared)
         return;
-    bool stayed = route_worker_losses(route, seen->sighting.worker) == seen->sighting.worker_losses;
     climb(ladder,
           tokens_of(evidence, seen, overlap->shared + (overlap->continues ? overlap->answer : 0)),
-          true, stayed ? VERDICT_EVICTED : VERDICT_WORKER_LOST);
+          true, why_gone(evidence, &seen->sighting, route));
 }
 
 /* Judged by weight first: the earlier prompt may be a mere variant of one that was cached, and an

@@ -39,6 +39,7 @@ struct evidence {
     enum api api;
     int64_t prompt_tokens, delivered_tokens;
     struct sighting sighting;
+    const uint64_t *computed_tokens; /* by each worker's number, so far */
 };
 
 /* Of `route`, it reads only what needs no lock. */

@@ -19,9 +19,9 @@ const numbers = (options) => known(new Intl.NumberFormat("en", options).format);
 const count = numbers({ notation: "compact", maximumSignificantDigits: 3 });
 const whole = numbers({});
 const percent = numbers({ style: "percent", maximumFractionDigits: 1 });
-const cents = numbers({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
-const fraction = numbers({ maximumSignificantDigits: 2 });
-const money = known((value) => (value && Math.abs(value) < 0.1 ? fraction : cents)(value));
+const cents = numbers({ style: "currency", currency: "USD" });
+const fraction = numbers({ style: "currency", currency: "USD", maximumSignificantDigits: 2 });
+const money = known((value) => (value && Math.abs(value) < 0.01 ? fraction : cents)(value));
 const duration = known((seconds) =>
   seconds < 1 ? `${Math.round(seconds * 1000)} ms`
   : seconds < 120 ? `${seconds.toFixed(1)} s`
@@ -136,9 +136,12 @@ function showLosses(cache) {
 }
 
 function showWorkers(cache, fleet) {
-  const cached = ({ indexed_tokens: tokens, kv_capacity_tokens: capacity, host_capacity_tokens: host }) =>
-    capacity ? bar(tokens / (capacity + host), `${count(tokens)} of ${count(capacity + host)}`, "plain")
-      : count(tokens);
+  const cached = (worker) => {
+    const capacity = worker.kv_capacity_tokens + worker.host_capacity_tokens;
+    if (!capacity) return count(worker.indexed_tokens);
+    const tokens = Math.min(worker.indexed_tokens, capacity); // the index only estimates
+    return bar(tokens / capacity, `${count(tokens)} of ${count(capacity)}`, "plain");
+  };
   const rate = (worker) => cache.workers[worker.id]?.hit_rate;
   table("workers", [
     ["Worker", ({ url, rank }) => (rank == null ? url : `${url} rank ${rank}`)],

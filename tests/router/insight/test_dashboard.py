@@ -41,7 +41,7 @@ def test_an_operator_logs_in_and_finds_the_field_that_costs_most(start, tmp_path
     read = engine.holds(chat("Hello", system="9:59" + system, model=MARKUP))
     assert "messages[0].content" in browser.text("#places")
     assert browser.text("#hit-rate").startswith("33.")
-    assert browser.text("#saved") == f"{read / 1000:.2f}"
+    assert browser.text("#saved") == f"${read / 1000:.2f}"
     assert browser.text("#first-token").endswith("s")
     assert engine.url in browser.text("#workers") and MARKUP in browser.text("#models")
     assert browser.run("document.querySelector('#hit-rate-chart .line').getAttribute('d')")

@@ -135,6 +135,17 @@ def test_turns_that_only_append_but_are_not_delivered_are_no_hits(start, capacit
     assert summary(router)["hit_rate"] < 0.02
 
 
+def test_an_engine_with_room_that_caches_nothing_is_not_said_to_evict(start):
+    engine = start(CachingEngine())
+    engine.capacity_pages = 0
+    router = start(Router(engine))
+    for turn in range(4):
+        for seed in range(20):
+            router.post(chat(words(seed), *[ANSWER, "Go on"] * turn))
+    verdicts = summary(router)["verdicts"]
+    assert (verdicts["first_seen"], verdicts["engine_missed"]) == (20, 60)
+
+
 def test_an_engine_that_reports_nothing_is_judged_by_prediction_and_not_rated(start):
     engine = start(CachingEngine())
     engine.reports_usage = False
