@@ -184,8 +184,8 @@ static void quote(char out[DIFFERENCE_EXCERPT_BYTES], struct str text, size_t of
     struct buf quoted = {0};
     buf_put(&quoted, start ? STR("...") : STR(""));
     for (size_t i = 0; i < shown.len; i++) {
-        const char *controls = "\r\n\t", *control = memchr(controls, shown.data[i], 3);
-        if (control)
+        const char *controls = "\r\n\t", *control = strchr(controls, shown.data[i]);
+        if (control && *control)
             buf_printf(&quoted, "\\%c", "rnt"[control - controls]);
         else
             buf_append(&quoted, &shown.data[i], 1);

@@ -15,16 +15,17 @@ enum { REACH_BYTES = 64 };
 enum pattern { PATTERN_TIME, PATTERN_NUMBER, PATTERN_ID, PATTERN_COUNT };
 
 static const char *const patterns[PATTERN_COUNT] = {
-    [PATTERN_TIME] = ("\\b\\d{4}[-/]\\d\\d?[-/]\\d\\d?|\\b\\d\\d?[-/.]\\d\\d?[-/.]\\d{4}\\b"
-        "|\\d\\d?:\\d\\d(?::\\d\\d(?:[.,]\\d+)?)?(?: ?[AaPp][Mm]\\b)?"
-        "|\\b20\\d{6}T?\\d{6}|\\b1\\d{9}(?:\\d{3}){0,3}(?:\\.\\d+)?\\b"
-        "|\\b" MONTH "\\.? +\\d\\d?\\b(?:, \\d{4})?|\\b\\d\\d? " MONTH "\\b(?: \\d{4})?"
-        "|\\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\\b"
-        "|\\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?=\\d|" MONTH ")"),
+    [PATTERN_TIME] =
+        ("\\b\\d{4}[-/]\\d\\d?[-/]\\d\\d?|\\b\\d\\d?[-/.]\\d\\d?[-/.]\\d{4}\\b"
+         "|\\d\\d?:\\d\\d(?::\\d\\d(?:[.,]\\d+)?)?(?: ?[AaPp][Mm]\\b)?"
+         "|\\b20\\d{6}T?\\d{6}|\\b1\\d{9}(?:\\d{3}){0,3}(?:\\.\\d+)?\\b"
+         "|\\b" MONTH "\\.? +\\d\\d?\\b(?:, \\d{4})?|\\b\\d\\d? " MONTH "\\b(?: \\d{4})?"
+         "|\\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\\b"
+         "|\\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?=\\d|" MONTH ")"),
     [PATTERN_NUMBER] = "-?\\d+(?:\\.\\d+)?(?:[eE][-+]?\\d+)?",
     /* Whatever follows a label that says so, or a long word with a digit in it. */
     [PATTERN_ID] = ("(?i)(?:\\b|_)(?:id|uuid|nonce|session|trace)[\"']?\\s?[:=#]\\s?[\"']?[\\w-]+"
-                   "|(?<![\\w-])(?=[\\w-]*\\d)[\\w-]{6,}"),
+                    "|(?<![\\w-])(?=[\\w-]*\\d)[\\w-]{6,}"),
 };
 
 /* The match that has the byte at `offset`, or ends just before it; else {NULL, 0}. */
@@ -53,7 +54,7 @@ static struct str match_at(enum pattern pattern, struct str text, size_t offset)
 static bool both_match(enum pattern pattern, struct str now, struct str earlier, size_t offset)
 {
     struct str a = match_at(pattern, now, offset), b = match_at(pattern, earlier, offset);
-    return a.len && b.len && !str_equal(a, b);
+    return a.data && b.data && !str_equal(a, b);
 }
 
 static double number_at(struct str text, size_t offset, bool *has_point)

@@ -147,7 +147,7 @@ struct overlap overlap_of(const struct key_outline *now, const struct key_outlin
         overlap.place = place_of(now, earlier, same, api);
         add_later_fields(&overlap, now, earlier);
     }
-    for (uint16_t i = 0; i < KEY_OPTIONS; i++)
+    for (unsigned i = 0; i < KEY_OPTIONS; i++)
         if (now->options[i] != earlier->options[i])
             return (struct overlap){.moved = overlap.shared + overlap.moved,
                                     .answer = overlap.answer,

@@ -183,7 +183,7 @@ static json_t *describe_timeline(struct insight *insight, int64_t window_us, int
                                         "hit_rate", real_or_null(moment.prompt_tokens ? rate : NAN),
                                         "first_token_seconds", describe_delays(&moment)));
     }
-    return json_pack("{s:I,s:o}", "step_seconds", (json_int_t)(step * LEDGER_MOMENT_SECONDS),
+    return json_pack("{s:I,s:o}", "step_seconds", (json_int_t)step * LEDGER_MOMENT_SECONDS,
                      "points", points);
 }
 

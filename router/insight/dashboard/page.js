@@ -237,12 +237,12 @@ async function refresh() {
     if (round !== rounds) return;
     const up = fleet.workers.filter((worker) => worker.state === "up").length;
     showState(`${up} of ${fleet.workers.length} workers up · ${fleet.policy}`);
-    showHeadlines(cache, fleet);
     showLosses(cache);
     showWorkers(cache, fleet);
     showAccounts("tenants", "Tenant", cache.tenants);
     showAccounts("models", "Model", cache.models);
     showRequests(recent.requests);
+    showHeadlines(cache, fleet); // last, since the charts take the width that a scroll bar leaves
   } catch (failure) {
     if (round !== rounds) return;
     if (failure.status === 401) {
