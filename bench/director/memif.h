@@ -12,7 +12,7 @@ enum { MEMIF_SLOT_BITS = 10, MEMIF_SLOTS = 1 << MEMIF_SLOT_BITS, MEMIF_BUFFER_BY
 
 /* The client moves `head` past the slots that it has filled, or offers to have filled, and the
  * server moves `tail` past those that it is done with. Both count on beyond the ring's size. */
-struct memif_ring {
+struct memif_ring { /* NOLINT(*.Padding): the protocol fixes the layout */
     uint32_t cookie;
     uint16_t flags;
     _Atomic uint16_t head;

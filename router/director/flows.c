@@ -1,12 +1,9 @@
 #include "router/director/flows.h"
 
-#include <malloc.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "common/random.h"
-
-#define HUGE_PAGE_BYTES (2 * MIB)
+#include "common/resident.h"
 
 static uint64_t load(const _Atomic uint64_t *place)
 {
@@ -56,13 +53,9 @@ int flows_init(struct flows *flows, size_t count, uint32_t timeout_s, uint64_t s
     size_t homes = FLOWS_WINDOW;
     while (homes < 2 * count)
         homes *= 2;
-    size_t bytes = homes * sizeof *flows->entries;
-    void *memory = memalign(HUGE_PAGE_BYTES, bytes);
+    void *memory = resident_alloc(homes * sizeof *flows->entries);
     if (!memory)
         return -1;
-    madvise(memory, bytes, MADV_HUGEPAGE);
-    /* Writing it now keeps page faults off the packets' path. */
-    explicit_bzero(memory, bytes);
 
     *flows = (struct flows){.entries = memory, .home_mask = homes - 1, .timeout_s = timeout_s};
     for (size_t i = 0; i < COUNT(flows->secrets); i++)

@@ -127,9 +127,11 @@ def test_too_big_reaches_the_flows_own_router(segment):
         assert all("mtu 1280" in run(f"ip route get {source}") for source in sources)
 
 
-def ipv4_frame(segment, mac, source, payload, protocol=socket.IPPROTO_TCP, checksum_error=0):
+def ipv4_frame(
+    segment, mac, source, payload, protocol=socket.IPPROTO_TCP, checksum_error=0, fragment=0
+):
     addresses = struct.pack("!I", source) + socket.inet_aton(segment.vip)
-    head = struct.pack("!BBHIBB", 0x45, 0, 20 + len(payload), 0, 64, protocol)
+    head = struct.pack("!BBHIBB", 0x45, 0, 20 + len(payload), fragment, 64, protocol)
     checksum = -sum(struct.unpack("!9H", head + addresses)) % 0xFFFF ^ checksum_error
     ethernet = bytes.fromhex(mac.replace(":", "") + "020000000001" + "0800")
     return ethernet + head + struct.pack("!H", checksum) + addresses + payload
@@ -158,6 +160,9 @@ def test_floods_and_rubbish_leave_streams_alone(segment):
         "truncated": ipv4_frame(segment, mac, strangers, syn + bytes(100))[:-1],
         "unsupported": ipv4_frame(segment, mac, strangers, syn, socket.IPPROTO_UDP),
     }
+    # Under af_packet the kernel joins fragments, here into a frame that is too long to send on.
+    first = ipv4_frame(segment, mac, strangers, syn + bytes(980), fragment=0x2000)
+    segment.send_frames([first, ipv4_frame(segment, mac, strangers, bytes(800), fragment=125)])
     for outcome, frame in rubbish.items():
         before = director.metric("packets_total", outcome)
         segment.send_frames([frame] * 50)

@@ -69,12 +69,11 @@ static void hear(struct control *control, const struct sighting *sighting, int64
 
 static void hear_lanes(struct control *control, int64_t now_us)
 {
-    for (size_t lane = 0; lane < control->shared->plans.lane_count; lane++) {
-        struct sighting sightings[SIGHTINGS_PER_TICK];
-        size_t count = lanes_hear(control->lanes, lane, sightings, COUNT(sightings));
-        for (size_t i = 0; i < count; i++)
-            hear(control, &sightings[i], now_us);
-    }
+    struct sighting sighting;
+    for (size_t lane = 0; lane < control->shared->plans.lane_count; lane++)
+        for (size_t i = 0; i < SIGHTINGS_PER_TICK && lanes_hear(control->lanes, lane, &sighting);
+             i++)
+            hear(control, &sighting, now_us);
 }
 
 static void ask(struct control *control, const struct ip_address *ip)

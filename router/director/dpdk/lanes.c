@@ -10,20 +10,39 @@ enum {
     IDLE_POLLS = 4096, /* without a frame, before a lane sleeps */
 };
 
-/* A ring's items are whole numbers of words. */
 struct letter {
     uint32_t len;
     uint8_t data[FRAME_ROOM_MIN];
 };
-struct news {
-    _Alignas(uint32_t) struct sighting sighting;
-};
+
+/* A ring's slots are whole numbers of words. */
+#define SLOT_BYTES(item_bytes) RTE_ALIGN_CEIL(item_bytes, sizeof(uint32_t))
+
+/* The item is lost if the ring is full. */
+static void ring_put(struct rte_ring *ring, const void *item, size_t item_bytes)
+{
+    struct rte_ring_zc_data slot;
+    if (!rte_ring_enqueue_zc_bulk_elem_start(ring, SLOT_BYTES(item_bytes), 1, &slot, NULL))
+        return;
+    memcpy(slot.ptr1, item, item_bytes);
+    rte_ring_enqueue_zc_elem_finish(ring, 1);
+}
+
+static bool ring_take(struct rte_ring *ring, void *item, size_t item_bytes)
+{
+    struct rte_ring_zc_data slot;
+    if (!rte_ring_dequeue_zc_bulk_elem_start(ring, SLOT_BYTES(item_bytes), 1, &slot, NULL))
+        return false;
+    memcpy(item, slot.ptr1, item_bytes);
+    rte_ring_dequeue_zc_elem_finish(ring, 1);
+    return true;
+}
 
 static struct rte_ring *make_ring(size_t number, size_t item_bytes)
 {
     char name[RTE_RING_NAMESIZE];
     snprintf(name, sizeof name, "ring%u", (unsigned)number);
-    return rte_ring_create_elem(name, item_bytes, RING_ITEMS, SOCKET_ID_ANY,
+    return rte_ring_create_elem(name, SLOT_BYTES(item_bytes), RING_ITEMS, SOCKET_ID_ANY,
                                 RING_F_SP_ENQ | RING_F_SC_DEQ);
 }
 
@@ -31,7 +50,7 @@ int lanes_open(struct lanes *lanes, struct error *error)
 {
     bool made = (lanes->outbox = make_ring(LANES_MAX, sizeof(struct letter)));
     for (size_t i = 0; made && i < lanes->shared->plans.lane_count; i++)
-        made = (lanes->sightings[i] = make_ring(i, sizeof(struct news)));
+        made = (lanes->sightings[i] = make_ring(i, sizeof(struct sighting)));
     return made ? 0
                 : error_set(error, "cannot make a ring: %s; give DPDK more memory",
                             rte_strerror(rte_errno));
@@ -48,17 +67,12 @@ void lanes_send(struct lanes *lanes, const struct frame *frame)
 {
     struct letter letter = {.len = frame->len};
     memcpy(letter.data, frame->data, frame->len);
-    rte_ring_sp_enqueue_elem(lanes->outbox, &letter, sizeof letter);
+    ring_put(lanes->outbox, &letter, sizeof letter);
 }
 
-size_t lanes_hear(struct lanes *lanes, size_t lane, struct sighting *sightings, size_t count_max)
+bool lanes_hear(struct lanes *lanes, size_t lane, struct sighting *sighting)
 {
-    size_t count = 0;
-    struct news news;
-    while (count < count_max &&
-           !rte_ring_sc_dequeue_elem(lanes->sightings[lane], &news, sizeof news))
-        sightings[count++] = news.sighting;
-    return count;
+    return ring_take(lanes->sightings[lane], sighting, sizeof *sighting);
 }
 
 static void transmit(const struct lanes *lanes, uint16_t lane, struct rte_mbuf **buffers,
@@ -75,7 +89,7 @@ static void send_letter(const struct lanes *lanes)
 {
     struct letter letter;
     struct rte_mbuf *buffer;
-    if (rte_ring_sc_dequeue_elem(lanes->outbox, &letter, sizeof letter) ||
+    if (!ring_take(lanes->outbox, &letter, sizeof letter) ||
         !(buffer = rte_pktmbuf_alloc(lanes->port->pool)))
         return;
     memcpy(rte_pktmbuf_mtod(buffer, void *), letter.data, letter.len);
@@ -88,8 +102,7 @@ static uint16_t sort_out(const struct lanes *lanes, uint16_t lane, const struct 
                          struct rte_mbuf **buffers)
 {
     for (size_t i = 0; i < burst->sighting_count; i++)
-        rte_ring_sp_enqueue_elem(lanes->sightings[lane], &(struct news){burst->sightings[i]},
-                                 sizeof(struct news));
+        ring_put(lanes->sightings[lane], &burst->sightings[i], sizeof burst->sightings[i]);
     uint16_t kept = 0;
     for (size_t i = 0; i < burst->count; i++) {
         struct rte_mbuf *buffer = buffers[i];

@@ -22,4 +22,5 @@ void lanes_run(struct lanes *lanes);
 /* For the control thread. A frame is at most FRAME_ROOM_MIN long, and is lost if there is no room.
  */
 void lanes_send(struct lanes *lanes, const struct frame *frame);
-size_t lanes_hear(struct lanes *lanes, size_t lane, struct sighting *sightings, size_t count_max);
+/* For the control thread. False once that lane has heard nothing more. */
+bool lanes_hear(struct lanes *lanes, size_t lane, struct sighting *sighting);

@@ -28,7 +28,7 @@ UNIT_TEST(a_full_window_gives_up_only_what_it_should)
     static const struct {
         const char *name;
         uint8_t first, second; /* the packets of each flow in the window */
-        int32_t silence_s;
+        int16_t silence_s;
         uint8_t newcomer;
         bool is_added;
     } cases[] = {

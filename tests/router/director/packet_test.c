@@ -18,10 +18,8 @@ UNIT_TEST(each_frame_has_its_outcome)
     /* A sound frame in which the byte `at` has become `value`. */
     static const struct {
         const char *name;
-        int family;
-        enum kind kind;
-        uint8_t at, value;
-        enum outcome want;
+        uint8_t family, kind, at, value;
+        uint8_t want;
         bool is_unsealed;
     } cases[] = {
         {"TCP", 4, TCP, 0, 2, .want = OUTCOME_FORWARDED},
