@@ -117,7 +117,8 @@ static bool examine_health(struct exam *exam)
     struct str state = text_of(exam->worker, "state");
     if (jvalue_is(jvalue_get(exam->engine, "refuses_key"), JVALUE_TRUE)) {
         report(exam, PROBLEM, "The engine refuses the router's key",
-               "Put the engine's --api-key in the router's --worker-key-file, and send it SIGHUP.");
+               "Put the engine's --api-key in the file of the router's --worker-key-file, and "
+               "reload or restart the router.");
         return false;
     }
     if (str_is(state, "down")) {
@@ -136,15 +137,14 @@ static bool examine_health(struct exam *exam)
     return str_is(state, "up") || str_is(state, "ejected");
 }
 
-/* Over the engine's ranks. */
+/* Over the engine's ranks, which follow its first. */
 static double total(const struct exam *exam, const char *name)
 {
-    if (!jvalue_get(exam->worker, "rank"))
-        return figure(exam->worker, name);
+    const struct jvalue *workers = jvalue_get(exam->page, "workers"), *rank = exam->worker;
     double sum = 0;
-    JVALUE_EACH (rank, jvalue_get(exam->page, "workers"))
-        if (str_equal(text_of(rank, "url"), text_of(exam->worker, "url")))
-            sum += figure(rank, name);
+    do
+        sum += figure(rank, name);
+    while ((rank = jvalue_next(workers, rank)) && figure(rank, "rank") > 0);
     return sum;
 }
 
@@ -176,11 +176,8 @@ static void examine_cache(struct exam *exam)
                                    "Have it send usage.prompt_tokens_details.cached_tokens."}));
     else if (total(exam, "requests") >= TELLING_REQUESTS && !total(exam, "prompt_tokens"))
         report(exam, NOTE, "No reply has given cached tokens yet, so the hit rate is unknown",
-               advise(exam,
-                      (struct advice){
-                          .vllm = "Start vLLM with --enable-prompt-tokens-details, and with "
-                                  "--enable-force-include-usage for streams.",
-                          .other = "Have clients that stream set stream_options.include_usage."}));
+               "If the clients stream without asking for usage, start the router with "
+               "--stream-usage.");
 }
 
 static void examine_load(struct exam *exam)

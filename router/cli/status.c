@@ -18,8 +18,10 @@ static void put_count(struct buf *out, double count)
 {
     if (isnan(count))
         buf_put(out, STR("-"));
-    else if (count < 10e3)
+    else if (count < 1e3)
         buf_printf(out, "%.0f", count);
+    else if (count < 9.95e3)
+        buf_printf(out, "%.1fk", count / 1e3);
     else if (count < 999.5e3)
         buf_printf(out, "%.0fk", count / 1e3);
     else

@@ -120,8 +120,9 @@ static const char *unsalted_workers(const struct router *router)
 void status_put_workers(struct buf *out, struct router *router)
 {
     json_t *workers = json_array();
-    FLEET_EACH (worker, router->fleet)
-        json_array_append_new(workers, describe(router->fleet, worker));
+    FLEET_EACH_ENGINE (engine, router->fleet)
+        UPSTREAM_EACH_RANK (rank, engine)
+            json_array_append_new(workers, describe(router->fleet, rank));
     const char *redis = !router->sharing ? "off" : sharing_is_up(router->sharing) ? "up" : "down";
     jwrite_take(out, json_pack("{s:s,s:I,s:s,s:s?,s:o,s:o}", "policy",
                                route_policy_names[router->config.policy], "held",
