@@ -2,6 +2,7 @@
 # make run        start a router and two workers (MODEL= takes a hub name or a folder)
 # make test       every test that needs no GPU
 # make test-director   the DPDK director, in network namespaces of its own
+# make test-engines    the router in front of real llama.cpp and vLLM servers
 # make bench      compare routing rules on modelled workers
 # make soak       a million calls while workers, routers and Redis are killed
 # make test-cluster    the Helm chart, on a real Kubernetes control plane
@@ -24,6 +25,7 @@ include mk/director.mk
 include mk/test.mk
 include mk/install.mk
 include mk/cluster.mk
+include mk/engines.mk
 
 .PHONY: run bench clean
 # The build is a second make, so that it finds the libraries that were just installed.
