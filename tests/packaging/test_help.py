@@ -39,7 +39,7 @@ def test_every_command_has_examples_and_its_page_has_all_of_its_help(installed):
             [page.stem] if (installed / "bin" / page.stem).exists() else page.stem.rsplit("-", 1)
         )
         text = output(installed / "bin" / command[0], *command[1:], "--help")
-        assert re.search(rf"^Examples:\n.*{command[0]} ", text, re.M), command
+        assert " ".join(command) in text.partition("\nExamples:\n")[2], command
 
         shown = output("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=2000n", page)
         assert re.search(rf"^NAME\n +{page.stem} - \w", shown, re.M)
