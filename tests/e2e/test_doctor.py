@@ -146,7 +146,7 @@ def test_models_that_are_mixed_up_are_named(start):
 def test_discovery_that_is_forbidden_or_stale_is_named(start, tmp_path):
     api = start(ApiServer(tmp_path / "api"))
     api.refusal = lambda _: 403
-    router = start(Router(**api.flags(), k8s_resync="1s"))
+    router = start(Router(**api.flags(), k8s_resync="1s", discovery_timeout="1s"))
     assert_found(diagnose(router), ["Discovery of ns/llm", "endpointslices"], ["no workers"])
 
     api.refusal = None

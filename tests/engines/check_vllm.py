@@ -113,7 +113,10 @@ def test_predictions_hold_under_eviction(start, engine, at_once, seed):
 
 
 def test_doctor_names_the_flags(start, tmp_path):
-    router = start(JsonRouter(start(VllmServer(tmp_path, "--no-enable-prefix-caching"))))
+    """With vLLM's default of an API server for each rank, which share one port and their metrics."""
+    flags = "--data-parallel-size 2 --no-enable-prefix-caching"
+    router = start(JsonRouter(start(VllmServer(tmp_path, flags))))
+    assert [rank["kv_capacity_tokens"] for rank in router.state()["workers"]] == [RANK_TOKENS] * 2
     for _ in range(5):
         assert router.post(chat("once more " * 300, max_tokens=1)).status == 200
     found = warmpath("doctor", router).stdout
