@@ -50,5 +50,6 @@ struct eviction_entry *eviction_pop_spared(struct eviction *eviction)
         return NULL;
     struct eviction_entry *entry = CONTAINER_OF(eviction->spared.next, struct eviction_entry, link);
     eviction_remove(entry);
+    eviction->last_spared_used_us = entry->used_us;
     return entry;
 }

@@ -22,6 +22,7 @@ struct eviction {
     /* The last to leave. Pages released with it are worth the same, and follow without a search. */
     int64_t last_used_us;
     uint8_t last_group;
+    int64_t last_spared_used_us;
 };
 
 void eviction_init(struct eviction *eviction, const struct reuse *reuse);
@@ -32,11 +33,13 @@ struct eviction_entry *eviction_pop(struct eviction *eviction, int64_t now_us);
 /* The same, of those that were spared. */
 struct eviction_entry *eviction_pop_spared(struct eviction *eviction);
 
-/* Sets aside one that was popped. */
+/* Sets aside one that was popped. A parent comes here only after its child has left, and then
+ * follows it at once: from the back, every prefix would lose a page in turn, dead or alive. */
 static inline void eviction_spare(struct eviction *eviction, struct eviction_entry *entry)
 {
     entry->spared = true;
-    list_append(&eviction->spared, &entry->link);
+    bool follows = entry->used_us == eviction->last_spared_used_us;
+    list_append(follows ? eviction->spared.next : &eviction->spared, &entry->link);
 }
 
 /* Takes it out of whichever queue it is in, if any. */

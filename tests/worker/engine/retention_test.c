@@ -221,6 +221,19 @@ UNIT_TEST(a_request_takes_retained_pages_rather_than_wait)
     assert_int_equal(retained_pages(), 0);
 }
 
+UNIT_TEST(when_retained_pages_must_go_the_oldest_prefix_goes_first)
+{
+    for (uint32_t host_pages = 0; host_pages <= 16; host_pages += 16) {
+        start(40 - host_pages, host_pages, 1, ENGINE_EVICT_LRU);
+        for (uint64_t text = 0; text < 3; text++)
+            retain(1, text, 12, ENGINE_LIFETIME_1H);
+        serve(3, 12);
+        assert_true(held_pages(0) <= 3);
+        assert_int_equal(held_pages(1) + held_pages(2), 24);
+        stop(NULL);
+    }
+}
+
 UNIT_TEST(only_the_public_pages_are_shared_or_waited_for)
 {
     start(80, 0, 0.25, ENGINE_EVICT_LRU);
@@ -355,6 +368,7 @@ int main(void)
         cmocka_unit_test_teardown(when_tenants_fill_the_cache_the_largest_give_way, stop),
         cmocka_unit_test_teardown(tenants_past_the_limit_are_served_without_retention, stop),
         cmocka_unit_test_teardown(a_request_takes_retained_pages_rather_than_wait, stop),
+        cmocka_unit_test(when_retained_pages_must_go_the_oldest_prefix_goes_first),
         cmocka_unit_test_teardown(only_the_public_pages_are_shared_or_waited_for, stop),
         cmocka_unit_test(random_histories_keep_promises_and_quotas),
     };
