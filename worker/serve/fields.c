@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "worker/serve/billing.h"
 #include "worker/serve/strict.h"
 #include "worker/serve/unsupported.h"
 
@@ -143,7 +144,11 @@ int fields_add_chat(struct fields *fields, struct intake *intake, struct intake_
     chat->add_special = fields_bool(fields, "add_special_tokens", false);
     if (chat->calls == INTAKE_CALLS_FORCED)
         check_forced_call(fields, chat, request);
-    if (fields->failed || intake_add_chat(intake, chat, request, fields->refusal))
+    if (fields->failed)
+        return -1;
+    if (!(chat->messages = billing_line_drop(chat->messages, &intake->unbilled)))
+        return refuse_no_memory(fields->refusal);
+    if (intake_add_chat(intake, chat, request, fields->refusal))
         return -1;
     if (!api_prefills(intake->api))
         return 0;

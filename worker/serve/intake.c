@@ -27,6 +27,7 @@ static void free_buffers(struct intake *intake)
     buf_free(&intake->edges);
     buf_free(&intake->translation);
     buf_free(&intake->parts);
+    buf_free(&intake->unbilled);
 }
 
 void intake_free(struct intake *intake)
@@ -280,7 +281,8 @@ int intake_add_chat(struct intake *intake, const struct intake_chat *chat, struc
 void intake_finish(struct intake *intake)
 {
     jreader_trim(intake->reader);
-    if (intake->text.capacity + intake->edges.capacity + intake->translation.capacity >
+    if (intake->text.capacity + intake->edges.capacity + intake->translation.capacity +
+            intake->unbilled.capacity >
         KEPT_BYTES_MAX)
         free_buffers(intake);
 }

@@ -20,6 +20,7 @@ struct intake {
     struct breakpoints breakpoints;
     struct buf text, edges;
     struct buf translation, parts; /* see translate.h */
+    struct buf unbilled;           /* see billing.h */
 };
 
 /* After a failure intake_free() is still due. */

@@ -108,7 +108,7 @@ static bool is_type(const struct jvalue *block, const char *type)
     return str_is(jvalue_text(jvalue_get(block, "type")), type);
 }
 
-enum place { IN_TURN, IN_SYSTEM, IN_RESULT };
+enum place { IN_TURN, IN_RESULT };
 
 /* Of a bare string, a text block, or a document of plain text. An agent cannot take back what a
  * tool has returned, so refusing a picture there would end its conversation; the model is told
@@ -135,11 +135,6 @@ static struct str text_of(struct translator *out, const struct jvalue *block, en
 static void put_text(struct translator *out, const struct jvalue *block, enum place place)
 {
     struct str text = text_of(out, block, place);
-    if (place == IN_SYSTEM && str_starts(text, API_BILLING_LINE)) {
-        str_cut(&text, '\n');
-        if (!text.len)
-            return;
-    }
     size_t part = begin_parent(out, NULL, JVALUE_OBJECT);
     put_string(out, "type", STR("text"));
     put_string(out, "text", text);
@@ -180,7 +175,7 @@ static size_t begin_message(struct translator *out, struct str role)
 static void put_system(struct translator *out, const struct jvalue *content)
 {
     size_t message = begin_message(out, STR("system"));
-    put_texts(out, content, IN_SYSTEM);
+    put_texts(out, content, IN_TURN);
     end_parent(out, message);
 }
 

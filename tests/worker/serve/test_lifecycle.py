@@ -110,6 +110,16 @@ def test_requests_that_outlast_the_drain_get_errors():
     assert not done and "stopping" in events[-1]["error"]["message"]
 
 
+def test_json_logs_are_one_object_a_line_without_prompts():
+    with Worker(name='a "b"\\', log_format="json", log_level="debug") as worker:
+        assert worker.post("/v1/completions", {"prompt": "a secret", "max_tokens": 1})[0] == 200
+        worker.stop()
+        lines = [json.loads(line) for line in worker.output().splitlines()]
+    assert all(line.keys() == {"time", "level", "message"} for line in lines)
+    assert {"info", "debug"} <= {line["level"] for line in lines}
+    assert any(worker.name in line["message"] for line in lines) and "secret" not in str(lines)
+
+
 @pytest.mark.parametrize("variant", [None, "tsan"] if DEVICE == "cpu" else [None])
 def test_a_crowd_that_comes_and_goes(model, variant):
     """The cache is too small for them all, so they wait and pages go to the host tier."""

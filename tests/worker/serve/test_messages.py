@@ -154,7 +154,10 @@ def test_what_claude_code_sends_gives_the_prompt_of_the_same_chat(scripted):
     for system in (
         [text(line % 1), text("You are an agent.", cache_control=scoped), text("Use tools.")],
         line % 2 + "\nYou are an agent.\nUse tools.",
+        [text(line % 3 + "\nYou are an agent."), text("Use tools.")],
     ):
+        billed = [{"role": "system", "content": system}, *chat[1:]]
+        assert scripted.prompt_of({"messages": billed, "tools": tools}) == prompt
         assert_same_prompt(
             scripted,
             prompt,
