@@ -1,9 +1,9 @@
 """Right and wrong hits of the semantic cache, through the router and a real embedding model.
 
-    .venv/bin/python -m bench.compare.semantic [--model NAME] [--thresholds 0.9 0.95]
+    .venv/bin/python -m bench.compare.semantic [--model NAME] [--thresholds 0.9 0.95] [FILE...]
 
-Every question of semantic_questions.txt is stored, in one context. Then each is asked retyped, in
-other words, and as a near miss. A hit is right only if it is the answer to the same question.
+Every question of a file is stored, in one context. Then each is asked retyped, in other words, and
+as a near miss. A hit is right only if it is the answer to the same question.
 """
 
 import argparse
@@ -21,6 +21,8 @@ COLUMNS = {
     "retyped": "Right: retyped",
     "paraphrase": "Right: other words",
     "negation": "Wrong: negated",
+    "opposite": "Wrong: opposite word",
+    "symbol": "Wrong: other symbol",
     "digits": "Wrong: other digits",
     "words": "Wrong: other number in words",
     "name": "Wrong: other name",
@@ -37,8 +39,8 @@ class Case(NamedTuple):
     near_miss: str
 
 
-def read_cases() -> list[Case]:
-    lines = Path(__file__).with_name("semantic_questions.txt").read_text().splitlines()
+def read_cases(path: Path) -> list[Case]:
+    lines = path.read_text().splitlines()
     return [Case(*line.split(" | ")) for line in lines if not line.startswith("#")]
 
 
@@ -71,22 +73,31 @@ def count_hits(cases: list[Case], embedder_url: str, threshold: float) -> Counte
     return hits
 
 
+def print_table(cases: list[Case], embedder_url: str, thresholds: list[float]) -> None:
+    totals = Counter(case.kind for case in cases)
+    totals.update(retyped=len(cases), paraphrase=len(cases), stranger=3 * len(cases))
+    results = [count_hits(cases, embedder_url, value) for value in thresholds]
+    print("| Hits | Asked |", " | ".join(f"{value:.2f}" for value in thresholds), "|")
+    print("|---|---:|" + "---:|" * len(results))
+    for kind, title in COLUMNS.items():
+        if totals[kind]:
+            counts = " | ".join(str(hits[kind]) for hits in results)
+            print(f"| {title} | {totals[kind]} | {counts} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=EMBEDDING_MODEL)
     parser.add_argument(
         "--thresholds", type=float, nargs="+", default=[0.9, 0.93, 0.95, 0.97, 0.99]
     )
+    files = sorted(Path(__file__).parent.glob("semantic_questions*.txt"))
+    parser.add_argument("files", type=Path, nargs="*", default=files)
     arguments = parser.parse_args()
-    cases = read_cases()
-    totals = Counter(case.kind for case in cases)
-    totals.update(retyped=len(cases), paraphrase=len(cases), stranger=3 * len(cases))
     with Embedder(arguments.model) as embedder:
-        results = [count_hits(cases, embedder.url, value) for value in arguments.thresholds]
-    print("| Hits | Asked |", " | ".join(f"{value:.2f}" for value in arguments.thresholds), "|")
-    print("|---|---:|" + "---:|" * len(results))
-    for kind, title in COLUMNS.items():
-        print(f"| {title} | {totals[kind]} |", " | ".join(str(hits[kind]) for hits in results), "|")
+        for path in arguments.files:
+            print(f"\n{path.name}\n")
+            print_table(read_cases(path), embedder.url, arguments.thresholds)
 
 
 if __name__ == "__main__":

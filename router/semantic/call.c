@@ -24,6 +24,7 @@ struct job {
     struct semantic_probe probe;
     struct semantic_entry *entry; /* that was found, or is to be added */
     double similarity;
+    struct wording_word words[WORDING_WORDS_MAX];
     float vector[];
 };
 
@@ -63,6 +64,8 @@ static struct job *job_new(struct semantic_call *call, const struct jvalue *repl
     job->generation = semantic_store_counts(job->store).generation;
     job->searches = !call->refreshes;
     job->probe.vector = job->vector;
+    job->probe.wording = (struct wording){job->words, call->question.word_count};
+    memcpy(job->words, call->question.words, sizeof job->words);
     memcpy(job->probe.context, call->question.context, sizeof job->probe.context);
     JVALUE_EACH (number, numbers) {
         double value = jvalue_number(number, NAN);
@@ -115,6 +118,7 @@ static void end_lookup(struct semantic_call *call, enum semantic_result result)
     http->owner = call->relay_hooks.owner;
     http->on_alarm = call->relay_hooks.on_alarm;
     http->on_gone = call->relay_hooks.on_gone;
+    http->on_drained = call->relay_hooks.on_drained;
     http_get_cancel(&call->embedding);
     buf_free(&call->embedder_body);
 }
@@ -223,6 +227,7 @@ void semantic_call_start(struct semantic_call *call)
     relay->call->owner = call;
     relay->call->on_gone = on_client_gone;
     relay->call->on_alarm = on_timeout;
+    relay->call->on_drained = NULL;
     http_call_set_alarm(relay->call, semantic->settings.timeout_us);
 
     struct buf *body = &call->embedder_body;
@@ -238,16 +243,32 @@ void semantic_call_start(struct semantic_call *call)
 
 /* ---- Asking ---- */
 
-/* Without tenants the worker checks the client's key, and a hit would go round that check. */
+/* Gateways name their callers in many ways: api-key, x-goog-api-key, cookie, x-user-id and so on.
+ */
+static bool names_a_caller(struct str header)
+{
+    static const char *const parts[] = {
+        "auth",     "key",       "token",  "secret",   "cookie", "session", "jwt",
+        "identity", "user",      "client", "consumer", "tenant", "account", "org",
+        "project",  "workspace", "team",   "customer", "email",  "oidc",
+    };
+    if (str_is(header, "user-agent") || str_contains(header, "idempotency") ||
+        str_contains(header, "request-id"))
+        return false;
+    for (size_t i = 0; i < COUNT(parts); i++)
+        if (str_contains(header, parts[i]))
+            return true;
+    return false;
+}
+
+/* Without tenants the worker knows who asks, and a hit would go round its checks. */
 static void put_asker(struct buf *out, const struct http_call *call, struct str tenant)
 {
     buf_printf(out, "%.*s %.*s\n", STR_FMT(tenant), STR_FMT(call->head->target));
     struct str fields = call->head->fields;
-    for (struct http_header header; http_next_header(&fields, &header);) {
-        bool is_key = str_is(header.name, "authorization") || str_is(header.name, "x-api-key");
-        if (is_key ? !tenant.len : str_starts(header.name, "anthropic-"))
+    for (struct http_header header; http_next_header(&fields, &header);)
+        if (str_starts(header.name, "anthropic-") || (!tenant.len && names_a_caller(header.name)))
             buf_printf(out, "%.*s:%.*s\n", STR_FMT(header.name), STR_FMT(header.value));
-    }
 }
 
 struct semantic_call *semantic_call_new(struct semantic *semantic, struct relay *relay,

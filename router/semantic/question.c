@@ -1,6 +1,5 @@
 #include "router/semantic/question.h"
 
-#include <ctype.h>
 #include <openssl/evp.h>
 
 #include "common/jspell.h"
@@ -35,7 +34,7 @@ static void put(struct digest *digest, unsigned kind, struct str text)
     digest->failed |= !EVP_DigestUpdate(digest->sha, text.data, text.len);
 }
 
-enum { KIND_NAME = JVALUE_OBJECT + 1, KIND_END, KIND_QUESTION, KIND_NUMERAL };
+enum { KIND_NAME = JVALUE_OBJECT + 1, KIND_END, KIND_QUESTION, KIND_SIGNS };
 
 static void put_value(struct digest *digest, const struct jvalue *value)
 {
@@ -56,24 +55,6 @@ static void put_value(struct digest *digest, const struct jvalue *value)
         put(digest, KIND_END, STR(""));
 }
 
-/* Embeddings hardly tell one number from another, so the question's digits must be equal too. */
-static void put_numerals(struct digest *digest, struct str spelt)
-{
-    for (size_t i = 0; i < spelt.len;) {
-        size_t end = i;
-        while (end < spelt.len && isdigit((unsigned char)spelt.data[end]))
-            end++;
-        if (end > i)
-            put(digest, KIND_NUMERAL, (struct str){spelt.data + i, end - i});
-        if (end > i)
-            i = end;
-        else if (spelt.data[i] == '\\')
-            i += i + 1 < spelt.len && spelt.data[i + 1] == 'u' ? 6 : 2;
-        else
-            i++;
-    }
-}
-
 static bool make_context(struct semantic_question *question, enum api api,
                          const struct jvalue *body, const struct jvalue *content, struct str asker)
 {
@@ -87,7 +68,11 @@ static bool make_context(struct semantic_question *question, enum api api,
                 put_value(&digest, member);
             }
         }
-        put_numerals(&digest, buf_str(&question->spelt));
+        struct buf signs = {0};
+        question->word_count = wording_read(buf_str(&question->spelt), question->words, &signs);
+        put(&digest, KIND_SIGNS, buf_str(&signs));
+        digest.failed |= signs.failed;
+        buf_free(&signs);
         flush(&digest);
         made = !digest.failed && EVP_DigestFinal_ex(digest.sha, question->context, NULL);
     }

@@ -4,13 +4,17 @@
 
 #include "common/jread.h"
 #include "proto/api.h"
+#include "router/semantic/wording.h"
 
 enum { SEMANTIC_CONTEXT_BYTES = 32 };
 
 struct semantic_question {
-    /* SHA-256, since a collision would give one tenant another's answer. */
+    /* Covers the question's signs too. SHA-256, since a collision would give one tenant another's
+     * answer. */
     uint8_t context[SEMANTIC_CONTEXT_BYTES];
     struct buf spelt; /* as it would stand between a JSON string's quotes; the caller frees it */
+    struct wording_word words[WORDING_WORDS_MAX];
+    size_t word_count;
 };
 
 /* `asker` is whatever else must be equal, such as the tenant. False if the call cannot be answered

@@ -101,7 +101,8 @@ struct semantic_entry *semantic_entry_new(const struct semantic_probe *probe,
                                           struct semantic_owner owner, int64_t now_us)
 {
     size_t vector_bytes = probe->dimensions * sizeof *probe->vector;
-    size_t bytes = sizeof(struct semantic_entry) + vector_bytes + answer->text.len +
+    size_t words_bytes = probe->wording.count * sizeof *probe->wording.words;
+    size_t bytes = sizeof(struct semantic_entry) + vector_bytes + words_bytes + answer->text.len +
                    answer->model.len + answer->stop_sequence.len;
     struct semantic_entry *entry = malloc(bytes);
     if (!entry)
@@ -113,6 +114,8 @@ struct semantic_entry *semantic_entry_new(const struct semantic_probe *probe,
                                      .dimensions = probe->dimensions};
     memcpy(entry->context, probe->context, sizeof entry->context);
     char *room = mempcpy(entry->vector, probe->vector, vector_bytes);
+    entry->wording = (struct wording){(const struct wording_word *)room, probe->wording.count};
+    copy_text(&room, (struct str){(const char *)probe->wording.words, words_bytes});
     entry->answer.text = copy_text(&room, answer->text);
     entry->answer.model = copy_text(&room, answer->model);
     entry->answer.stop_sequence = copy_text(&room, answer->stop_sequence);
@@ -207,7 +210,9 @@ static double score(const struct semantic_store *store, const struct semantic_en
         memcmp(entry->context, probe->context, sizeof entry->context) != 0)
         return -INFINITY;
     double cosine = dot(entry->vector, probe->vector, probe->dimensions);
-    return cosine + COSINE_SLACK >= store->threshold ? MIN(cosine, 1) : -INFINITY;
+    bool hits = cosine + COSINE_SLACK >= store->threshold &&
+                wording_agrees(entry->wording, probe->wording, cosine);
+    return hits ? MIN(cosine, 1) : -INFINITY;
 }
 
 /* ---- The store ---- */

@@ -2,7 +2,7 @@
  *
  *   slots, a ring:   oldest [tag code *] [tag code *] [hole] [tag code *] newest
  *                                     |
- *                            entry: context, vector, answer
+ *                            entry: context, vector, words, answer
  *
  * A slot's code is the signs of its vector on 256 fixed random directions, so codes differ in about
  * as many bits as their vectors' angle says. A search reads only the slots, and then compares the
@@ -24,6 +24,7 @@ struct semantic_probe {
     uint8_t context[SEMANTIC_CONTEXT_BYTES];
     float *vector; /* the caller's */
     size_t dimensions;
+    struct wording wording; /* the caller's too */
     uint64_t code[SEMANTIC_CODE_WORDS];
     uint64_t searched; /* how many answers had ever been added when it missed */
 };
@@ -44,6 +45,7 @@ struct semantic_entry {
 
     struct semantic_owner owner;
     uint8_t context[SEMANTIC_CONTEXT_BYTES];
+    struct wording wording;
     size_t bytes, dimensions;
     float vector[];
 };

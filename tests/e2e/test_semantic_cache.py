@@ -22,9 +22,9 @@ TEXT = 'It is "Paris" \N{GRINNING FACE}\n\\'
 
 
 def embed(call):
-    """Each first word has a plane of its own, and each "!" turns the vector a degree within it."""
+    """Each first word has a plane, in which each "!" or space turns the vector by a degree."""
     text = call.json["input"]
-    rng, angle = random.Random(text.split()[0]), math.radians(text.count("!"))
+    rng, angle = random.Random(text.split()[0]), math.radians(text.count("!") + text.count(" "))
     halves = [rng.choice((-1, 1)) for _ in range(64)]
     vector = [x * math.cos(angle) for x in halves] + [x * math.sin(angle) for x in halves]
     call.reply({"data": [{"embedding": vector}]})
@@ -187,6 +187,27 @@ def test_all_but_the_last_question_must_be_equal(start):
     assert rig.ask(body(), authorization="Bearer other") == "miss"
 
 
+def test_without_api_keys_each_way_of_naming_a_caller_keeps_answers_apart(start):
+    rig = Rig(start)
+    for name in ["api-key", "X-Goog-Api-Key", "cookie", "openai-project", "x-openwebui-user-id"]:
+        rig.store(chat("capital"), **{name: "one"})
+        rig.store(chat("capital"), **{name: "another"})
+        assert rig.ask(chat("capital"), **{name: "one"}) == "hit"
+    varying = ["user-agent", "idempotency-key", "traceparent", "x-client-request-id"]
+    assert rig.ask(chat("capital"), cookie="one", **dict.fromkeys(varying, "x")) == "hit"
+
+
+def test_a_negated_or_reversed_question_misses_at_any_cosine_and_replaces_nothing(start):
+    rig = Rig(start)
+    questions = ["go from Leeds to York", "go from York to Leeds", "go not from Leeds to York"]
+    for question in questions:
+        rig.worker.answer = lambda call, text=question: call.reply(completion(content=text))
+        rig.store(chat(question))
+    for question in questions:
+        reply = rig.router.post(chat(f"{question}, please"), headers=ON)
+        assert reply.json["choices"][0]["message"]["content"] == question
+
+
 def test_calls_that_a_text_cannot_answer_go_round_it(start):
     rig = Rig(start)
     picture = [{"type": "text", "text": "what"}, {"type": "image_url", "image_url": {"url": "u"}}]
@@ -310,3 +331,6 @@ def test_a_real_model_knows_a_question_in_other_words(start):
     rig.store(chat("How do I reset my password?"))
     assert rig.ask(chat("how can I reset my password")) == "hit"
     assert rig.ask(chat("How do I delete my account?")) == "miss"
+    # It knows little Chinese, so a password, a recipe and a refund all look alike to it.
+    for question in ["如何重置密码", "怎么做红烧肉", "退货需要多长时间"]:
+        rig.store(chat(question))

@@ -19,6 +19,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         buf_put(&input, STR("\"]"));
         const struct jvalue *array = jreader_borrow(reader, &input, &error);
         assert(question.spelt.len <= BYTES_MAX && array && array->count == 1);
+        const struct wording wording = {question.words, question.word_count};
+        assert(wording_agrees(wording, wording, 1));
     }
     buf_free(&question.spelt);
     buf_free(&input);
