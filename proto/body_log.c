@@ -117,11 +117,14 @@ static int read_record(struct reader *reader, struct str text, size_t line, stru
         return -1;
     if (record->type == JVALUE_ARRAY)
         return error_set(error, "expected one object a line, and not an array");
+    const struct jvalue *tenant = jvalue_get(record, "tenant");
+    if (tenant && tenant->type != JVALUE_STRING && tenant->type != JVALUE_NUMBER)
+        return error_set(error, "\"tenant\" must be a name in quotes, or a number");
     struct logged_body logged = {.line = line,
                                  .record = record,
                                  .body = record,
                                  .text = str_trim(str_without_bom(buf_str(&reader->text))),
-                                 .tenant = jvalue_text(jvalue_get(record, "tenant"))};
+                                 .tenant = tenant ? tenant->text : STR("")};
     const struct jvalue *inner = get_any(record, wrappers);
     if (!api_of_fields(record) && api_of_fields(inner)) {
         logged.body = inner;

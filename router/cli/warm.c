@@ -121,7 +121,8 @@ int verb_warm(int argc, char **argv)
         .usage = "warmpath warm FILE [options]",
         .summary =
             "Loads prefixes ahead of traffic. FILE has a request's body on each line, which is\n"
-            "sent to the router with next to no output asked for.",
+            "sent to the router with next to no output asked for. Each lands on one worker;\n"
+            "the router's --warm FILE loads them on every worker.",
         .examples = "  warmpath warm prefixes.jsonl --url https://llm.internal --api-keys keys.txt",
         .specs = specs,
         .count = COUNT(specs),

@@ -22,6 +22,7 @@ static int read_source(struct warm_source *source, const struct credentials *cre
     }
     warm_file_release(source->file);
     source->file = file;
+    source->version++;
     return 0;
 }
 
@@ -43,6 +44,7 @@ static void refresh_source(struct warm_source *source, const struct credentials 
     struct stat now;
     struct error error;
     const struct stat *then = &source->status;
+    source->checked_us = clock_now_us();
     if (stat(source->path, &now) || (now.st_ino == then->st_ino && now.st_size == then->st_size &&
                                      now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
                                      now.st_mtim.tv_nsec == then->st_mtim.tv_nsec))
@@ -147,8 +149,9 @@ static void on_reply(struct http_get *call)
             error_set(&error, "status %d", call->status);
         note_failure(replay, &error);
     }
-    /* Without memory this is called from inside the start, so the next call waits for a tick. */
-    if (call->status != UV_ENOMEM)
+    /* Without a connection the next call waits for a tick, or a moment's trouble would fail the
+     * whole file. Without memory this is called from inside the start. */
+    if (call->fetch.reached && call->status != UV_ENOMEM)
         send_next(replay);
 }
 
@@ -233,6 +236,7 @@ static void begin(struct warm_replay *replay)
     struct router *router = replay->router;
     refresh_source(replay->source, router->credentials);
     replay->owed = false;
+    replay->version = replay->source->version;
     replay->file = warm_file_hold(replay->source->file);
     replay->credentials = credentials_hold(router->credentials);
     replay->began_us = clock_now_us();
@@ -272,8 +276,18 @@ bool warm_is_pending(const struct warm_replay *replay)
     return passing;
 }
 
+/* The engine has traffic already, so it is not held back for a new file. */
+static void follow_source(struct warm_replay *replay)
+{
+    struct warm_source *source = replay->source;
+    if (source->path && clock_now_us() - source->checked_us >= SECOND_US)
+        refresh_source(source, replay->router->credentials);
+    replay->owed |= !replay->file && replay->version != source->version;
+}
+
 void warm_tick(struct warm_replay *replay)
 {
+    follow_source(replay);
     if (!warm_is_pending(replay))
         return;
     if (replay->owed)

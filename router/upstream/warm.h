@@ -1,10 +1,10 @@
-/* Replays the file of --warm to an engine that has joined or restarted, one call at a time, on the
- * control thread.
+/* Replays the file of --warm to an engine that has joined or restarted, and to each when the file
+ * changes. One call at a time, on the control thread.
  *
  *   owed --its probe passes--> replaying --the file's end, or the timeout--> over
  *
- * Until it is over the engine `is_warming`, and gets traffic only if no other can take it. A call
- * that fails is passed over. */
+ * Until it is over a cold engine `is_warming`, and gets traffic only if no other can take it. A
+ * call that fails is passed over. */
 #pragma once
 
 #include <sys/stat.h>
@@ -24,7 +24,9 @@ struct warm_source {
     const struct splice_settings *splices;
 
     struct warm_file *file;
-    struct stat status; /* of the file when it was read: a newer one is read for the next replay */
+    struct stat status; /* of the file when it was read */
+    uint64_t version;   /* how many times that has succeeded */
+    int64_t checked_us;
 };
 
 /* Fill in the first three, with a NULL path for none. */
@@ -38,6 +40,7 @@ struct warm_replay {
     struct upstream *engine;
     struct http_pool *pool;
     bool owed;
+    uint64_t version; /* of the source, when the last replay began */
 
     struct warm_file *file; /* NULL unless it is replaying */
     struct credentials *credentials;

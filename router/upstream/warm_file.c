@@ -38,7 +38,7 @@ static int add_prefix(void *context, const struct logged_body *logged, struct er
     if (!api_prefills(logged->api) || logged->api == API_EMBEDDINGS)
         return error_set(error, "only chat, completions, messages and responses can be warmed");
     if (jvalue_get(logged->record, "tenant") && !logged->tenant.len)
-        return error_set(error, "\"tenant\" must be a tenant's name, in quotes");
+        return error_set(error, "\"tenant\" is empty");
     if (logged->tenant.len && logged->record == logged->body)
         return error_set(error, "name a tenant beside the body: {\"tenant\": ..., \"body\": ...}");
 

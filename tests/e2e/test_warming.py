@@ -1,9 +1,12 @@
 """`warmpath warm`, and the router's replay of the same file to a worker that joins or restarts."""
 
+import contextlib
 import json
 import random
+import resource
 import subprocess
 import threading
+import time
 
 import pytest
 
@@ -107,8 +110,9 @@ def test_a_worker_is_warmed_under_each_salt_at_the_start_and_after_a_restart(sta
     assert "2 loaded, 0 failed" in router.output()
     assert min(cached_share(router, SYSTEMS[0], key) for key in ("a2", "z1")) > 0.95
 
-    write(file, PREFIXES[1:3])
     worker.stop()
+    wait_until(lambda: router.worker(worker)["state"] == "down", "the worker's loss")
+    write(file, PREFIXES[1:3])
     start(Worker(name="m", port=worker.port))
     wait_for_warmings(router, 2)
     assert min(cached_share(router, system, "z1") for system in SYSTEMS[1:3]) > 0.95
@@ -167,6 +171,61 @@ def test_a_failing_replay_keeps_no_worker_out(start, tmp_path, fault, flags, log
     new.answer, before = answer_plainly, len(new.calls)
     new_conversations(router)
     assert len(new.calls) > before
+
+
+def test_a_warmed_joiner_is_then_ramped_up(start, tmp_path):
+    """Its answers are held, so it stays new, and gets less of a burst than an equal would."""
+    old, port, release = start(Standin()), free_port(), threading.Event()
+    file = write(tmp_path / "warm", PREFIXES[:1])
+    router = start(Router(old, f"http://127.0.0.1:{port}", warm=file, health_interval="100ms"))
+    new_conversations(router)
+    new = start(Standin(port=port))
+    wait_for_warmings(router, 2)
+    old.answer = new.answer = lambda call: release.wait(30) and answer_plainly(call)
+    before = len(old.calls) + len(new.calls)
+    bodies = [chat(prose(random.Random(100 + n), 40_000), stream=True) for n in range(16)]
+    with contextlib.ExitStack() as clients:
+        clients.callback(release.set)
+        for body in bodies:
+            clients.enter_context(router.send(body))
+        wait_until(lambda: len(old.calls) + len(new.calls) == before + 16, "the burst")
+        assert 2 <= len(new.calls) - 1 <= 5
+
+
+def test_a_changed_file_goes_to_every_worker_and_holds_none_back(start, tmp_path):
+    workers, release = [start(Standin()) for _ in range(2)], threading.Event()
+    file = write(tmp_path / "warm", PREFIXES[:1])
+    router = start(Router(*workers, warm=file))
+    slow = workers[0]
+    slow.answer = lambda call: (
+        ("max_tokens" not in call.json or release.wait(30)) and answer_plainly(call)
+    )
+    file.write_text("{")
+    wait_until(lambda: "the last good prefixes" in router.output(), "the complaint")
+    write(tmp_path / "next", PREFIXES[1:2]).replace(file)
+    wait_until(lambda: all(len(worker.calls) == 2 for worker in workers), "the replays")
+    assert all(worker.calls[1].json["messages"] == PREFIXES[1]["messages"] for worker in workers)
+    wait_for_warmings(router, 3)
+    new_conversations(router)
+    assert len(slow.calls) > 2
+    release.set()
+
+
+def test_a_replay_goes_on_after_running_out_of_descriptors(start, tmp_path):
+    release = threading.Event()
+    old, port = start(Standin(models="o")), free_port()
+    file = write(tmp_path / "warm", [chat(".")] * 200)
+    router = start(Router(old, f"http://127.0.0.1:{port}", warm=file, health_interval="1h"))
+    new = start(Standin(lambda call: release.wait(30) and call.die(), port=port))
+    wait_until(lambda: new.calls, "the replay")
+    limits = resource.prlimit(router.popen.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(router.popen.pid, resource.RLIMIT_NOFILE, (0, limits[1]))
+    release.set()
+    wait_until(lambda: "did not load line" in router.output(), "the failure")
+    time.sleep(0.3)  # only to let it run into the limit
+    new.answer, before = answer_plainly, len(new.calls)
+    resource.prlimit(router.popen.pid, resource.RLIMIT_NOFILE, limits)
+    wait_until(lambda: len(new.calls) > before + 10, "the rest of the replay")
 
 
 def test_a_warming_worker_serves_when_no_other_can(start, tmp_path):

@@ -117,7 +117,7 @@ def test_an_agents_requests_go_by_their_own_times(tmp_path):
 def test_a_log_is_priced_by_model_and_kept_apart_by_tenant(tmp_path):
     (tmp_path / "prices").write_text(TABLE)
 
-    def line(time, tenant="acme", model="big"):
+    def line(time, tenant=8, model="big"):
         body = chat("q", system="word " * 8000, model=model)
         return {"timestamp": time, "tenant": tenant, "body": body, "usage": {"output_tokens": 10}}
 
@@ -126,7 +126,7 @@ def test_a_log_is_priced_by_model_and_kept_apart_by_tenant(tmp_path):
         line("2026-03-01 10:04:59.5+01:00"),
         line(1772355600 + 590),
         line((1772355600 + 900) * 1000),
-        line(1772355600, tenant="zeta"),
+        line(1772355600, tenant=7),
         line(1772355600, model="small"),
     ]
     traffic = report(write(tmp_path / "log", lines), "--prices", tmp_path / "prices")["traffic"]
