@@ -68,15 +68,20 @@ def measure(name: str, flows: int, seconds: float, cores: list[int]) -> dict[str
     return result
 
 
+def share(rounds: list[list[dict[str, float]]], case: int, figure: str) -> str:
+    """Taken within each round, since a virtual machine's cores move between rounds."""
+    shares = [results[case][figure] / results[0][figure] for results in rounds]
+    return f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
+
+
 def report(rounds: list[list[dict[str, float]]]) -> None:
-    """Shares are taken within each round, since a virtual machine's cores move between rounds."""
-    print("| Forwarder | Flows | Mpps | Of macswap in the same round | Target |")
-    print("|---|---|---|---|---|")
+    """The calm rate would hide a stall of the forwarder's own making, so both are compared."""
+    print("| Forwarder | Flows | Mpps | Of macswap | Counting every millisecond | Target |")
+    print("|---|---|---|---|---|---|")
     for case, (name, flows, target) in enumerate(CASES):
         rate = statistics.median(results[case]["calm_mpps"] for results in rounds)
-        shares = [results[case]["calm_mpps"] / results[0]["calm_mpps"] for results in rounds]
-        share = f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
-        verdict = f"{share} | {target:.0%}" if target else "|"
+        shares = " | ".join(share(rounds, case, figure) for figure in ("calm_mpps", "mean_mpps"))
+        verdict = f"{shares} | {target:.0%}" if target else "| |"
         print(f"| {name} | {flows:,} | {rate:.1f} | {verdict} |")
     every = [result for results in rounds for result in results]
     calm = statistics.median(result["mean_mpps"] / result["calm_mpps"] for result in every)

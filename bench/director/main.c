@@ -20,7 +20,7 @@ enum {
 #define WINDOW_US MILLISECOND_US
 /* Each poll takes the rings' cache lines from the forwarder, so all get the same number of them. */
 #define POLL_US 2
-/* A longer wait for a packet means that one of the two cores was taken for other work. */
+/* A longer wait for a packet is put down to one of the two cores being taken for other work. */
 #define STALL_US 100
 #define SILENCE_MAX_US (20 * SECOND_US)
 

@@ -82,9 +82,14 @@ bool flows_find(const struct flows *flows, uint64_t hash, struct flow *flow)
     return false;
 }
 
-bool flows_may_reopen(const struct flows *flows, const struct flow *flow, uint32_t now_s)
+bool flows_may_reopen(const struct flows *flows, const struct flow *flow, bool is_welcome,
+                      uint32_t now_s)
 {
-    return !is_open(flow->entry) || has_expired(flows, flow->entry, now_s);
+    if (state_of(flow->entry) == FLOW_CLOSING || has_expired(flows, flow->entry, now_s))
+        return true;
+    /* A backend's reset goes straight to the client, so a flow that looks open may be long over. A
+     * late copy of its own SYN comes within seconds. */
+    return !is_welcome && (!is_open(flow->entry) || silence_s(flow->entry, now_s) > FLOWS_BRIEF_S);
 }
 
 void flows_update(const struct flow *flow, uint16_t backend, uint8_t tcp_flags, uint32_t now_s)

@@ -17,6 +17,7 @@
 
 enum {
     FLOWS_WINDOW = 32,
+    FLOWS_SECRETS = 3,
     FLOWS_BACKEND_BITS = 10,
     FLOWS_BACKENDS = 1 << FLOWS_BACKEND_BITS,
     FLOWS_STATE_SHIFT = 32,
@@ -36,7 +37,7 @@ enum flow_state {
 struct flows {
     _Atomic uint64_t *entries;
     uint64_t home_mask;
-    uint64_t secrets[3];
+    uint64_t secrets[FLOWS_SECRETS];
     uint32_t timeout_s;
 };
 
@@ -54,8 +55,10 @@ struct flow {
 /* False if the table does not know it. */
 bool flows_find(const struct flows *flows, uint64_t hash, struct flow *flow);
 
-/* Whether a SYN with this flow's addresses starts another connection, which may go elsewhere. */
-bool flows_may_reopen(const struct flows *flows, const struct flow *flow, uint32_t now_s);
+/* Whether a SYN with this flow's addresses starts another connection, which may go elsewhere.
+ * `is_welcome` says whether the flow's backend still gets new flows. */
+bool flows_may_reopen(const struct flows *flows, const struct flow *flow, bool is_welcome,
+                      uint32_t now_s);
 
 /* Records a packet of a known flow. */
 void flows_update(const struct flow *flow, uint16_t backend, uint8_t tcp_flags, uint32_t now_s);

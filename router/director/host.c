@@ -10,31 +10,55 @@
 
 #include "common/str.h"
 
-static bool is_vip(const struct site *site, const struct sockaddr *address)
+static bool is_same(const struct site *site, const struct ip_address *ip,
+                    const struct sockaddr *address)
 {
     if (!address || address->sa_family != (site->is_v6 ? AF_INET6 : AF_INET))
         return false;
-    return site->is_v6 ? !memcmp(&((const struct sockaddr_in6 *)address)->sin6_addr, &site->vip, 16)
-                       : !memcmp(&((const struct sockaddr_in *)address)->sin_addr, &site->vip, 4);
+    return site->is_v6 ? !memcmp(&((const struct sockaddr_in6 *)address)->sin6_addr, ip, 16)
+                       : !memcmp(&((const struct sockaddr_in *)address)->sin_addr, ip, 4);
+}
+
+/* Leaves `name` empty if no interface has `ip`. */
+static int find_interface(const struct site *site, const struct ip_address *ip,
+                          char name[IF_NAMESIZE], struct error *error)
+{
+    struct ifaddrs *all;
+    *name = 0;
+    if (getifaddrs(&all))
+        return error_set(error, "cannot list this host's addresses: %s", strerror(errno));
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+        if (is_same(site, ip, one->ifa_addr))
+            snprintf(name, IF_NAMESIZE, "%s", one->ifa_name);
+    freeifaddrs(all);
+    return 0;
 }
 
 /* A kernel that has the VIP would answer ARP for it, and so draw the flows to itself. */
 static int check_vip_is_absent(const struct site *site, struct error *error)
 {
-    struct ifaddrs *all;
-    if (getifaddrs(&all))
-        return error_set(error, "cannot list this host's addresses: %s", strerror(errno));
-    int result = 0;
-    char text[INET6_ADDRSTRLEN];
-    for (const struct ifaddrs *one = all; one && !result; one = one->ifa_next)
-        if (is_vip(site, one->ifa_addr))
-            result =
-                error_set(error,
-                          "this host has the VIP, so its own stack would reset flows; remove "
-                          "it with `ip address del %s dev %s`, and keep routers on other hosts",
-                          site_format_ip(site, &site->vip, text), one->ifa_name);
-    freeifaddrs(all);
-    return result;
+    char name[IF_NAMESIZE], text[INET6_ADDRSTRLEN];
+    if (find_interface(site, &site->vip, name, error))
+        return -1;
+    if (!*name)
+        return 0;
+    return error_set(error,
+                     "this host has the VIP, so its own stack would reset flows; remove "
+                     "it with `ip address del %s dev %s`, and keep routers on other hosts",
+                     site_format_ip(site, &site->vip, text), name);
+}
+
+int host_check_address_is_spare(const struct site *site, struct error *error)
+{
+    char name[IF_NAMESIZE], text[INET6_ADDRSTRLEN];
+    if (find_interface(site, &site->address, name, error))
+        return -1;
+    if (!*name)
+        return 0;
+    return error_set(error,
+                     "%s is this host's address on %s, and answering for it here would cut the "
+                     "host off; give --address a spare one",
+                     site_format_ip(site, &site->address, text), name);
 }
 
 /* The same after a restart, so that neighbours' caches stay right. */

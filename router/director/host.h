@@ -9,5 +9,9 @@
  * socket that is returned. Fails with -1. */
 int host_share_interface(struct site *site, unsigned interface_index, struct error *error);
 
+/* For a device whose frames the kernel does not see: fails if the director's address is the host's.
+ */
+int host_check_address_is_spare(const struct site *site, struct error *error);
+
 /* Says why DPDK may have been unable to open `device`, and what to do about it. Returns -1. */
 int host_explain_missing(const char *device, struct error *error);

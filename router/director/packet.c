@@ -157,7 +157,8 @@ steer_tcp(const struct packet_context *context, uint8_t *data, const struct tcp 
         return steer_new(context, data, tcp, hash, NULL);
     if (!(tcp->flags & TH_SYN))
         flows_update(&flow, flow_backend(&flow), tcp->flags, context->now_s);
-    else if (flows_may_reopen(&context->flows, &flow, context->now_s))
+    else if (flows_may_reopen(&context->flows, &flow,
+                              context->plan->takes_flows[flow_backend(&flow)], context->now_s))
         return steer_new(context, data, tcp, hash, &flow);
     address_to(context, data, flow_backend(&flow));
     return OUTCOME_FORWARDED;

@@ -12,6 +12,7 @@ enum { LANES_MAX = 64, CACHE_LINE_BYTES = 64 };
 struct plan {
     /* Of every backend that a flow may have, including those that have left. */
     struct mac macs[FLOWS_BACKENDS];
+    bool takes_flows[FLOWS_BACKENDS]; /* it is in the table */
     struct maglev table;
     bool holds_vip; /* it answers ARP and neighbour discovery for the VIP */
 };

@@ -103,7 +103,8 @@ void roster_write_plan(const struct roster *roster, struct plan *plan)
     size_t count = 0;
     for (size_t i = 0; i < FLOWS_BACKENDS; i++) {
         plan->macs[i] = roster->backends[i].mac;
-        if (backend_takes_flows(&roster->backends[i]))
+        plan->takes_flows[i] = backend_takes_flows(&roster->backends[i]);
+        if (plan->takes_flows[i])
             members[count++] = (struct maglev_member){roster->backends[i].ip, (uint16_t)i};
     }
     maglev_fill(&plan->table, members, count);

@@ -46,5 +46,5 @@ bool roster_is_complete(const struct roster *roster, int64_t now_us);
 /* The listed backend that has this MAC, or NULL. */
 const struct backend *roster_find_mac(const struct roster *roster, const struct mac *mac);
 
-/* Writes the MACs and the table. */
+/* Writes all but `holds_vip`. */
 void roster_write_plan(const struct roster *roster, struct plan *plan);

@@ -21,7 +21,7 @@ static const char examples[] =
 
 /* The options that are read further. */
 struct texts {
-    const char *vip, *address, *admin;
+    const char *vip, *address, *admin, *state;
     struct option_list backends;
 };
 
@@ -86,6 +86,8 @@ static int read_texts(struct settings *settings, const struct texts *texts, stru
         return error_wrap(error, "--backend");
     if (address_parse(&settings->admin, texts->admin, error))
         return error_wrap(error, "--admin");
+    if (texts->state && snprintf(settings->state_path, PATH_MAX, "%s", texts->state) >= PATH_MAX)
+        return error_set(error, "--state is too long for a path");
     if (settings->flow_timeout_us > FLOW_TIMEOUT_MAX_US)
         return error_set(error, "--flow-timeout may not be over 168h");
     if (settings->idle_sleep_us > 10 * MILLISECOND_US)
@@ -117,6 +119,8 @@ enum options_result settings_read(struct settings *settings, int argc, char **ar
          "How many flows the table has room for, at 16 bytes each.", .min = 1024, .max = 1 << 26},
         {"flow-timeout", OPTION_DURATION, &settings->flow_timeout_us, "DURATION", "2h",
          "How long a silent flow is sure of its place in the table.", .min = SECOND_US},
+        {"state", OPTION_TEXT, &texts.state, "FILE",
+         .help = "Where the flow table is left on stopping, for the next start to take up."},
         {"mtu", OPTION_INT, &settings->mtu, "BYTES", "1500", "The segment's MTU.", .min = 1280,
          .max = 9216},
         {"idle-sleep", OPTION_DURATION, &settings->idle_sleep_us, "DURATION", "100us",

@@ -57,6 +57,15 @@ def test_on_a_host_that_has_the_vip(segment):
     assert "`ip address del 198.18.0.100 dev lo`" in message
 
 
+def test_with_the_hosts_address_on_a_device_of_its_own(segment):
+    assert "give --address a spare one" in refusal(segment, *EAL, "--vdev=net_null0")
+
+
+def test_with_a_state_file_that_cannot_be_made(segment, tmp_path):
+    path = tmp_path / "absent" / "state"
+    assert f"--state: {path}: No such" in refusal(segment, *EAL, DEVICE, flags=[f"--state={path}"])
+
+
 def test_only_the_director_links_dpdk():
     assert "librte_eal" in run(f"ldd {program('warmpath-director')}")
     for name in "warmpath-router", "warmpath-worker":

@@ -83,6 +83,24 @@ def test_streams_and_cache_hits_outlast_a_restart_an_addition_and_a_drain(segmen
     director.await_metric("backend_flows", "", 0)
 
 
+def test_with_a_state_file_it_restarts_amid_an_addition_and_a_drain(segment, tmp_path):
+    first, second, third = (segment.router(n, "--drain-delay=1s") for n in (11, 12, 13))
+    host, state = segment.director_host(2), f"--state={tmp_path / 'state'}"
+    director = segment.director(host, [first, second], state)
+    streams = open_streams(segment, 24)
+    assert {stream.router for stream in streams} == {first.ip, second.ip}
+    director.use([third, second, first])
+    first.popen.send_signal(signal.SIGTERM)
+    director.await_metric("backend_up", first.ip, 0)
+    streams += open_streams(segment, 12)
+
+    director.stop()
+    segment.director(host, [third, second, first], state)
+    assert segment.routers_of_new_flows() == {second.ip, third.ip}
+    finish(segment, streams)
+    assert first.popen.wait(10) == 0
+
+
 @BOTH_FAMILIES
 def test_a_second_director_chooses_alike_and_takes_over(segment):
     routers = [segment.router(number) for number in (11, 12, 13)]
@@ -169,6 +187,11 @@ def test_floods_and_rubbish_leave_streams_alone(segment):
         wait_until(
             lambda o=outcome, b=before: director.metric("packets_total", o) >= b + 50, outcome
         )
+    # The kernel takes a VLAN tag off before af_packet sees the frame, and DPDK must put it back.
+    plain = ipv4_frame(segment, mac, strangers, syn)
+    before = director.metric("packets_total", "unsupported")
+    segment.send_frames([plain[:12] + bytes.fromhex("81000007") + plain[12:]] * 50)
+    wait_until(lambda: director.metric("packets_total", "unsupported") >= before + 50, "the tags")
     finish(segment, streams)
 
     # The host's own stack, which forwards, has not taken up one packet of all these.

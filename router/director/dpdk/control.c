@@ -1,6 +1,7 @@
 #include "router/director/dpdk/control.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/log.h"
@@ -9,6 +10,7 @@
 #include "proto/prometheus.h"
 #include "router/director/claim.h"
 #include "router/director/probes.h"
+#include "router/director/state.h"
 #include "router/director/tally.h"
 
 enum { TICK_MS = 25, SIGHTINGS_PER_TICK = 1024 };
@@ -28,6 +30,7 @@ struct control {
     uv_signal_t signals[3];
     struct http_server *admin;
     struct probes *probes;
+    int state_file; /* -1 if there is none */
 
     struct roster roster;
     struct claim claim;
@@ -211,10 +214,23 @@ static void on_call(struct http_call *call, void *context)
         http_reply(call, 404, HTTP_TYPE_TEXT, STR("try /healthz, /readyz or /metrics\n"));
 }
 
+static int take_state(struct control *control, struct error *error)
+{
+    struct shared *shared = control->shared;
+    const char *path = control->settings->state_path;
+    if ((control->state_file = state_open(path, error)) < 0)
+        return error_wrap(error, "--state");
+    struct error fault;
+    if (state_take(control->state_file, &shared->site, &shared->flows, &control->roster, &fault))
+        log_warn("not using the flows in %s: %s", path, fault.message);
+    /* The flows need their backends' MACs from the first packet on. */
+    publish(control);
+    return 0;
+}
+
 static int start(struct control *control, struct error *error)
 {
     const struct settings *settings = control->settings;
-    roster_list(&control->roster, settings->backends, settings->backend_count);
     control->probes =
         probes_new(&control->loop, settings, &control->roster, on_health_change, control);
     if (!control->probes)
@@ -227,6 +243,11 @@ static int start(struct control *control, struct error *error)
         return error_wrap(error, "--admin");
     char text[ADDRESS_TEXT_BYTES];
     log_info("admin port on %s", address_format(&address, text));
+
+    /* Last of what can fail, since it empties the file. */
+    if (*settings->state_path && take_state(control, error))
+        return -1;
+    roster_list(&control->roster, settings->backends, settings->backend_count);
 
     uv_signal_start(&control->signals[0], on_stop_signal, SIGTERM);
     uv_signal_start(&control->signals[1], on_stop_signal, SIGINT);
@@ -246,6 +267,7 @@ struct control *control_new(const struct settings *settings, int argc, char **ar
         return NULL;
     }
     control->settings = settings;
+    control->state_file = -1;
     control->argc = argc;
     control->argv = argv;
     control->lanes = lanes;
@@ -270,6 +292,15 @@ void *control_run(void *argument)
     return NULL;
 }
 
+int control_leave_state(const struct control *control, struct error *error)
+{
+    const struct shared *shared = control->shared;
+    if (control->state_file >= 0 &&
+        state_put(control->state_file, &shared->site, &shared->flows, &control->roster, error))
+        return error_wrap(error, "--state: %s", control->settings->state_path);
+    return 0;
+}
+
 static void close_handle(uv_handle_t *handle, void *control)
 {
     if (handle->data == control)
@@ -286,5 +317,7 @@ void control_free(struct control *control)
     uv_run(&control->loop, UV_RUN_DEFAULT);
     uv_loop_close(&control->loop);
     probes_free(control->probes);
+    if (control->state_file >= 0)
+        close(control->state_file);
     free(control);
 }

@@ -14,4 +14,7 @@ struct control *control_new(const struct settings *settings, int argc, char **ar
 /* A thread's body, given the control. On SIGTERM or SIGINT it stops the lanes, and returns. */
 void *control_run(void *argument);
 
+/* Writes the --state file, if there is one. Call it once the thread and the lanes have ended. */
+int control_leave_state(const struct control *control, struct error *error);
+
 void control_free(struct control *control);

@@ -68,6 +68,7 @@ static int serve(struct director *director, struct error *error)
     if (!result) {
         lanes_run(&director->lanes);
         pthread_join(thread, NULL);
+        result = control_leave_state(control, error);
     }
     control_free(control);
     return result;

@@ -90,7 +90,10 @@ static int prepare(struct port *port, const struct rte_eth_dev_info *info, uint1
     rte_eth_macaddr_get(port->id, &mac);
     memcpy(&site->address_mac, &mac, sizeof site->address_mac);
     site->vip_mac = site->address_mac;
-    if ((is_shared && (port->membership = host_share_interface(site, info->if_index, error)) < 0) ||
+    if (is_shared && (port->membership = host_share_interface(site, info->if_index, error)) < 0)
+        return -1;
+    /* A driver that names an interface, as mlx5 does, has the kernel's own MAC. */
+    if ((!info->if_index && host_check_address_is_spare(site, error)) ||
         start(port, info, lane_count, mtu, error))
         return -1;
     /* Solicitations come by multicast. A driver without this call has no filter to open. */

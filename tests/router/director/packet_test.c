@@ -216,13 +216,18 @@ STATION_TEST(a_syn_moves_only_a_flow_that_is_not_open)
         uint8_t flags[4];
         uint32_t silence_s;
         bool moves;
+        bool backend_stays; /* it gets new flows, though the hash gives this one to another */
     } cases[] = {
-        {"unanswered", {TH_SYN}, 1, true},
-        {"established", {TH_SYN, TH_ACK}, STATION_TIMEOUT_S, false},
-        {"adopted", {TH_ACK}, STATION_TIMEOUT_S, false},
-        {"forgotten", {TH_SYN, TH_ACK}, STATION_TIMEOUT_S + 1, true},
-        {"closed", {TH_SYN, TH_ACK, TH_FIN | TH_ACK, TH_ACK}, 0, true},
-        {"reset", {TH_SYN, TH_ACK, TH_RST}, 0, true},
+        {"unanswered", {TH_SYN}, 1, .moves = true},
+        {"established", {TH_SYN, TH_ACK}, FLOWS_BRIEF_S, .moves = false},
+        {"adopted", {TH_ACK}, FLOWS_BRIEF_S, .moves = false},
+        {"reset by its backend, unseen", {TH_SYN, TH_ACK}, FLOWS_BRIEF_S + 1, .moves = true},
+        {"repeated", {TH_SYN}, 1, false, .backend_stays = true},
+        {"silent", {TH_SYN, TH_ACK}, STATION_TIMEOUT_S, false, .backend_stays = true},
+        {"silent and adopted", {TH_ACK}, STATION_TIMEOUT_S, false, .backend_stays = true},
+        {"forgotten", {TH_SYN, TH_ACK}, STATION_TIMEOUT_S + 1, true, .backend_stays = true},
+        {"closed", {TH_SYN, TH_ACK, TH_FIN | TH_ACK, TH_ACK}, 0, true, .backend_stays = true},
+        {"reset", {TH_SYN, TH_ACK, TH_RST}, 0, true, .backend_stays = true},
     };
     for (uint32_t i = 0; i < COUNT(cases); i++) {
         station_use(station, BACKEND, 1);
@@ -230,6 +235,7 @@ STATION_TEST(a_syn_moves_only_a_flow_that_is_not_open)
             station_send(station, CLIENT + i, cases[i].flags[j]);
         station->context.now_s += cases[i].silence_s;
         station_use(station, BACKEND + 1, 1);
+        station->plan.takes_flows[0] |= cases[i].backend_stays;
         uint32_t want = BACKEND + cases[i].moves;
         CHECK(station_send(station, CLIENT + i, TH_SYN) == want &&
                   station_send(station, CLIENT + i, TH_ACK) == want,

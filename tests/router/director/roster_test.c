@@ -67,6 +67,9 @@ UNIT_TEST(one_director_holds_the_vip)
         {"takes over again", 4700, NOBODY, true, true, true},
         {"has lost its backends", 6000, NOBODY, false, false, true},
         {"gives way to any", 7000, HIGHER, false, false, false},
+        {"the holder has lost them too", 20000, NOBODY, false, false, false},
+        {"lets it get them back", 21999, NOBODY, true, false, false},
+        {"but not for ever", 22000, NOBODY, true, true, true},
     };
     struct claim claim = {0};
     for (size_t i = 0; i < COUNT(steps); i++) {
