@@ -99,6 +99,21 @@ def test_a_name_scales_to_zero_and_what_returns_at_its_address_is_cold(start, dn
     assert read_until(client, b"\r\n").startswith(b"HTTP/1.1 200")
 
 
+def test_a_failure_does_not_bring_back_an_address_that_has_gone(start, dns, tmp_path):
+    old, config = engine(start, "127.0.0.2"), tmp_path / "router.yaml"
+    dns.addresses = ["127.0.0.2"]
+    config.write_text("worker-dns: [http://llm.test:8000, http://127.0.0.3:8000]")
+    other = engine(start, "127.0.0.3")
+    router = start(Router(config=config, dns_interval="30ms", health_interval="50ms"))
+    dns.code = NXDOMAIN
+    old.close()
+    wait_for_pool(router, other)
+    dns.code, failures = SERVFAIL, router.metric("discovery_failures_total")
+    stranger = engine(start, "127.0.0.2")
+    wait_until(lambda: router.metric("discovery_failures_total") > failures + 5, "more lookups")
+    assert pool(router) == [other.url] and not stranger.probes
+
+
 def test_one_family_counts(start, dns):
     four, six = engine(start, "127.0.0.2"), engine(start, "::1")
     dns.addresses = ["::1", "127.0.0.2"]

@@ -9,7 +9,14 @@ from urllib.request import urlopen
 
 import pytest
 
-from tests.support.discovery import give_ranks, pool, source, wait_for_pool, watching
+from tests.support.discovery import (
+    StartingRouter,
+    give_ranks,
+    pool,
+    source,
+    wait_for_pool,
+    watching,
+)
 from tests.support.kube import ApiServer, endpoint_slice, server_tls, status
 from tests.support.programs import Process, answers, free_port, program, wait_until
 from tests.support.router import CHAT, Redis, Router, chat, encode, read_until
@@ -155,7 +162,7 @@ def test_the_token_and_the_authority_may_rotate(start, api):
 
 def test_an_unknown_server_is_not_given_the_token(start, api, tmp_path):
     api.tls = server_tls(tmp_path / "other", "IP:127.0.0.1")
-    router = start(Router(**api.flags(), discovery_timeout="200ms"))
+    router = start(StartingRouter(**api.flags()))
     wait_until(lambda: "certificate" in source(router)["problem"], "distrust")
     assert not api.lists
 
@@ -163,9 +170,9 @@ def test_an_unknown_server_is_not_given_the_token(start, api, tmp_path):
 @pytest.mark.parametrize("verb", ["list", "watch"])
 def test_a_403_names_the_missing_rule(start, api, verb):
     api.refusal = lambda query: ("watch" in query) == (verb == "watch") and 403
-    router = start(Router(**api.flags(), discovery_timeout="200ms"))
+    router = start(StartingRouter(**api.flags()))
     rule = "ns with apiGroups [discovery.k8s.io], resources [endpointslices], verbs [list, watch]"
-    wait_until(lambda: rule in source(router)["problem"], "the advice")
+    wait_until(lambda: rule in (source(router)["problem"] or ""), "the advice")
     assert rule in router.output()
     assert not source(router)["up"]
 
@@ -183,6 +190,32 @@ def test_readiness_waits_for_the_first_list_and_its_probes(start, api):
     api.refusal = lambda _: time.monotonic() < began + 1 and 503
     router = start(Router(**api.flags(), k8s_resync="200ms", health_timeout="900ms"))
     assert pool(router) == [a.url]
+
+
+def test_a_router_that_no_source_has_answered_cannot_replace_one_that_serves(start, api):
+    a, listed = start(Standin()), start(Standin())
+    api.put("a", a)
+    api.refusal = lambda _: 403
+    flags = {**api.flags(), "k8s_resync": "100ms", "discovery_timeout": "200ms"}
+    blind = start(StartingRouter(**flags))
+    assert start(Router(listed, **flags)).post(PROMPT).status == 200
+    wait_until(lambda: source(blind)["age_seconds"] > 1, "the first round to pass")
+    assert not answers(f"{blind.admin}/readyz")
+    api.refusal = None
+    wait_until(lambda: answers(f"{blind.admin}/readyz"), "readiness")
+    assert pool(blind) == [a.url]
+
+
+def test_a_pod_in_two_services_serves_for_both(start, api, tmp_path):
+    a, config, flags = start(Standin()), tmp_path / "router.yaml", api.flags()
+    del flags["k8s_service"]
+    config.write_text("k8s-service: [ns/llm, ns/canary]")
+    api.put("a", a)
+    api.put("again", a, uid="a", service="canary")
+    router = start(Router(**flags, config=config, worker_wait="5s"))
+    assert pool(router) == [a.url]
+    assert [each["workers"] for each in router.state()["discovery"]["sources"]] == [1, 1]
+    assert router.post(chat("hi", model="typo")).status == 404
 
 
 def test_a_terminating_pod_finishes_its_streams_and_gets_nothing_new(start, api):
@@ -323,12 +356,14 @@ def test_a_dual_stack_pod_is_one_worker(start, tmp_path):
     wait_for_pool(first)
 
 
-def test_a_port_that_says_https_is_called_over_tls(start, api, tmp_path):
+def test_a_port_that_comes_to_say_https_is_called_over_tls(start, api, tmp_path):
     a = start(Standin(tls=server_tls(tmp_path / "pod", "DNS:llm")))
     item = endpoint_slice("a", a)
-    item["ports"][0]["appProtocol"] = "https"
     api.apply(item)
-    router = start(Router(**api.flags(), tls_verify="false"))
+    router = start(Router(**api.flags(), tls_verify="false", health_timeout="1s"))
+    assert not pool(router)
+    api.apply({**item, "ports": [{**item["ports"][0], "appProtocol": "https"}]})
+    wait_for_pool(router, a)
     assert router.post(PROMPT).worker == router.worker(a)["id"]
 
 

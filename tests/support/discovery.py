@@ -4,6 +4,13 @@ from tests.support.programs import wait_until
 from tests.support.router import Router
 
 
+class StartingRouter(Router):
+    """One that need not become ready."""
+
+    def wait_for(self, url):
+        super().wait_for(url.replace("/readyz", "/healthz"))
+
+
 def pool(router, state="up"):
     return sorted(each["url"] for each in router.state()["workers"] if each["state"] == state)
 
