@@ -56,6 +56,9 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
          .help = "The API key that workers ask for. It replaces the client's."},
         {"admin-token-file", OPTION_TEXT, &config->admin_token_file, "FILE",
          .help = "The bearer token for the admin port, but for /healthz, /readyz and /metrics."},
+        {"reload-interval", OPTION_DURATION, &config->reload_interval_us, "DURATION", "0s",
+         .help = "How often to look for replaced keys and certificates, and then reload as on "
+                 "SIGHUP. 0s is never."},
         {"threads", OPTION_INT, &config->threads, "N", "0", "Event loops; 0 is one per core.",
          .max = 256},
         {"index-mib", OPTION_INT, &config->index_mib, "N", "32",

@@ -31,7 +31,7 @@ struct config {
     int64_t health_interval_us, health_timeout_us, ejection_us;
     int64_t connect_timeout_us, first_token_timeout_us, gap_timeout_us, reply_timeout_us;
     int64_t hold_timeout_us, head_timeout_us, stall_timeout_us;
-    int64_t drain_delay_us, drain_timeout_us;
+    int64_t reload_interval_us, drain_delay_us, drain_timeout_us;
 
     struct splice_settings splices;
     struct semantic_settings semantic;

@@ -57,6 +57,9 @@ static void on_tick(uv_timer_t *tick)
     struct router *router = tick->data;
     FLEET_EACH (worker, router->fleet)
         monitor_tick(worker->monitor);
+    if (rotation_has_happened(&router->rotation, &router->config,
+                              router->config.reload_interval_us))
+        reload_from_sources(router);
     reload_tidy(router);
     semantic_tick(router->semantic);
     advance(router);
@@ -111,6 +114,7 @@ static int start(struct router *router, struct error *error)
         return -1;
     router->warm = (struct warm_source){
         .path = config->warm, .timeout_us = config->warm_timeout_us, .splices = &config->splices};
+    rotation_has_happened(&router->rotation, config, config->reload_interval_us);
     if (reload_apply(router, config, error) ||
         warm_source_open(&router->warm, router->credentials, error) ||
         membership_init(&router->membership, router, &config->membership, error) ||

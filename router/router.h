@@ -4,6 +4,7 @@
 #include "proto/http_server.h"
 #include "router/front/credentials.h"
 #include "router/membership.h"
+#include "router/rotation.h"
 #include "router/upstream/fleet.h"
 #include "router/upstream/warm.h"
 
@@ -35,6 +36,7 @@ struct router {
     uv_loop_t loop;
     struct jreader *jreader;
     struct credentials *credentials;
+    struct rotation rotation;
     struct warm_source warm;
     enum router_phase phase;
     int64_t phase_began_us;
