@@ -113,7 +113,7 @@ def test_predictions_hold_under_eviction(start, engine, at_once, seed):
 
 
 def test_doctor_names_the_flags(start, tmp_path):
-    """With vLLM's default of an API server for each rank, which share one port and their metrics."""
+    """With vLLM's default of an API server for each rank, all on one port."""
     flags = "--data-parallel-size 2 --no-enable-prefix-caching"
     router = start(JsonRouter(start(VllmServer(tmp_path, flags))))
     assert [rank["kv_capacity_tokens"] for rank in router.state()["workers"]] == [RANK_TOKENS] * 2
