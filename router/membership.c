@@ -18,7 +18,7 @@ static void mark_worker(struct fleet *fleet, const struct source *source,
 {
     struct upstream *worker = fleet_find(fleet, member->identity);
     if (!worker || worker->is_found || strcmp(worker->url.address, member->address) != 0 ||
-        (source->is_denied && !worker->health.passing))
+        worker->url.secure != member->is_secure || (source->is_denied && !worker->health.passing))
         return;
     worker->is_found = true;
     worker->source = source;
@@ -132,12 +132,22 @@ static void on_io_done(uv_check_t *after_io)
     demand_release(&membership->demand);
 }
 
+/* The worker of a source's member, or NULL for its further addresses. Another source may have
+ * brought it. */
+static struct upstream *worker_at(const struct fleet *fleet, const struct source *source, size_t i)
+{
+    const struct member *members = members_of(&source->members);
+    bool is_first = !i || members[i - 1].identity != members[i].identity;
+    return is_first ? fleet_find(fleet, members[i].identity) : NULL;
+}
+
 /* Under the lock. Whether all that the source has to offer is known, and some of it serves. */
 static bool is_serving(const struct fleet *fleet, const struct source *source)
 {
     bool serves = false;
-    FLEET_EACH_ENGINE (worker, fleet) {
-        if (worker->source != source)
+    for (size_t i = 0; i < members_count(&source->members); i++) {
+        const struct upstream *worker = worker_at(fleet, source, i);
+        if (!worker)
             continue;
         if (!monitor_has_probed(worker->monitor))
             return false;
@@ -234,11 +244,13 @@ void membership_free(struct membership *membership)
 
 bool membership_has_listed(const struct membership *membership)
 {
+    size_t answered = 0;
     for (size_t i = 0; i < membership->source_count; i++)
-        if (!membership->sources[i]->has_answered)
-            return clock_now_us() - membership->started_us >
-                   membership->settings->discovery.timeout_us;
-    return true;
+        answered += membership->sources[i]->has_answered;
+    bool is_late =
+        clock_now_us() - membership->started_us > membership->settings->discovery.timeout_us;
+    return answered == membership->source_count ||
+           (is_late && (answered || membership->router->config.workers.count));
 }
 
 /* ---- Reports ---- */
@@ -257,8 +269,8 @@ static struct source_status status_of(const struct membership *membership,
         .is_up = source->has_answered && !*source->failure.message,
         .age_seconds = (double)(clock_now_us() - source->heard_us) / SECOND_US,
     };
-    FLEET_EACH_ENGINE (worker, membership->router->fleet)
-        status.workers += worker->source == source;
+    for (size_t i = 0; i < members_count(&source->members); i++)
+        status.workers += worker_at(membership->router->fleet, source, i) != NULL;
     const char *problems[] = {source->failure.message, source->advice.message,
                               membership->shortfall.message,
                               source->has_answered ? "" : "it has yet to answer"};

@@ -34,7 +34,9 @@ void membership_start(struct membership *membership);
 void membership_stop(struct membership *membership);
 void membership_free(struct membership *membership);
 
-/* Whether the first round is over: every source has answered, or the time for that has passed. */
+/* Whether the first round is over: every source has answered, or the time for that has passed and
+ * one has, or workers are listed. A router that has heard nothing must not look ready, or a rollout
+ * would put it in the place of one that serves. */
 bool membership_has_listed(const struct membership *membership);
 
 /* Of discovery and of the demand. */

@@ -37,6 +37,7 @@ static void take_addresses(struct dns *dns, const struct addrinfo *found)
         member_identify(&member, STR(""));
         buf_append(&members, &member, sizeof member);
     }
+    dns->source.is_denied = false;
     source_recover(&dns->source);
     source_take(&dns->source, &members);
 }
@@ -44,17 +45,18 @@ static void take_addresses(struct dns *dns, const struct addrinfo *found)
 static void fail(struct dns *dns, int status)
 {
     struct error failure;
-    dns->source.is_denied = status == UV_EAI_NONAME || status == UV_EAI_NODATA;
-    dns->source.has_answered |= dns->source.is_denied;
+    bool is_denied = status == UV_EAI_NONAME || status == UV_EAI_NODATA;
+    dns->source.is_denied |= is_denied;
+    dns->source.has_answered |= is_denied;
     error_set(&failure, "cannot resolve %s: %s", dns->url.host,
-              dns->source.is_denied ? "it has no address" : uv_strerror(status));
+              is_denied ? "it has no address" : uv_strerror(status));
     source_fail(&dns->source, &failure);
 }
 
 static void on_answer(uv_getaddrinfo_t *lookup, int status, struct addrinfo *found)
 {
     struct dns *dns = CONTAINER_OF(lookup, struct dns, lookup);
-    dns->is_looking_up = dns->source.is_denied = false;
+    dns->is_looking_up = false;
     if (!status)
         take_addresses(dns, found);
     else if (!uv_is_closing((uv_handle_t *)&dns->timer))

@@ -35,7 +35,7 @@ struct source {
     struct buf members; /* the last good list, settled */
     bool has_changed;   /* set with `members`; the reader clears it */
     bool has_answered;
-    bool is_denied;   /* DNS says that the name has no address, so `members` may be gone */
+    bool is_denied;   /* DNS last said that the name has no address, so `members` may be gone */
     int64_t heard_us; /* when `members` was last known to be right, or else the start */
     uint64_t failures;
     struct error failure; /* why `members` may be stale; empty while it is being followed */

@@ -125,14 +125,17 @@ int demo_play(struct demo *demo, struct error *error)
     struct jreader *reader = jreader_new();
     if (!reader)
         return error_set(error, "out of memory");
+    demo->later_turns = demo->reported_turns = demo->hit_turns = 0;
     json_t *messages[COUNT(scripts)];
     int64_t prompt_tokens[COUNT(scripts)] = {0};
     for (size_t i = 0; i < COUNT(scripts); i++) {
         /* The number keeps an earlier run's cache from being taken for this one's. */
-        json_t *system =
-            json_sprintf("Desk %" PRId64 ". %s", clock_now_us() % 100000, scripts[i].system);
-        add_message(messages[i] = json_array(), "system", json_string_value(system));
-        json_decref(system);
+        struct buf system = {0};
+        buf_printf(&system, "Desk %" PRId64 ".", clock_now_us() % 100000);
+        for (size_t copy = 0; copy <= demo->extra_copies; copy++)
+            buf_printf(&system, " %s", scripts[i].system);
+        add_message(messages[i] = json_array(), "system", buf_cstr(&system));
+        buf_free(&system);
     }
 
     puts("\nTwo conversations, turn about. Each goes back to the worker that holds its KV:\n\n"

@@ -6,7 +6,8 @@
 
 struct demo {
     const char *chat_url, *model;
-    struct str api_key; /* optional */
+    struct str api_key;  /* optional */
+    size_t extra_copies; /* of the system prompt, which is about 170 tokens */
 
     /* Results: turns after a conversation's first, those whose usage told of cached tokens, and
      * those that found most of the turn before in the cache. */

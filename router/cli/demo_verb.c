@@ -12,6 +12,8 @@
 #include "router/cli/verbs.h"
 
 #define LIST_TIMEOUT_US (10 * SECOND_US)
+/* Engines cache whole blocks, and those of a hybrid model can be a thousand tokens or two. */
+enum { LONG_PROMPT_COPIES = 16 };
 
 struct proof {
     const char *url, *model, *api_key_file;
@@ -60,6 +62,20 @@ static int await_models(struct proof *proof, struct error *error)
     }
 }
 
+/* A model's context may be too short for them, and then the first result stands. */
+static void try_long_prompts(struct demo *demo)
+{
+    struct demo longer = *demo;
+    struct error error;
+    longer.extra_copies = LONG_PROMPT_COPIES - 1;
+    puts("\nNo hit yet. The cache's blocks may be longer than those prompts, so here are longer "
+         "ones.");
+    if (demo_play(&longer, &error))
+        printf("\nThey stopped early: %s\n", error.message);
+    else
+        *demo = longer;
+}
+
 static int prove(struct proof *proof, struct error *error)
 {
     struct demo *demo = &proof->demo;
@@ -77,14 +93,15 @@ static int prove(struct proof *proof, struct error *error)
     demo->chat_url = address_of(proof, "/v1/chat/completions");
     if (demo_play(demo, error))
         return -1;
+    if (!demo->hit_turns)
+        try_long_prompts(demo);
 
     if (!demo->reported_turns)
         return error_set(error, "the engine does not report cached tokens; `warmpath doctor` "
                                 "names the flag that makes it");
     printf("\n%zu of %zu later turns hit the cache.\n", demo->hit_turns, demo->later_turns);
     if (!demo->hit_turns)
-        return error_set(error, "no hit: prefix caching is off, or its blocks are longer than "
-                                "these prompts; see `warmpath doctor`");
+        return error_set(error, "no hit: prefix caching may be off; see `warmpath doctor`");
     return 0;
 }
 

@@ -6,8 +6,9 @@ import re
 import pytest
 
 from tests.support.conversations import Conversation, play
+from tests.support.discovery import StartingRouter
 from tests.support.kube import ApiServer
-from tests.support.programs import free_port, wait_until
+from tests.support.programs import answers, free_port, wait_until
 from tests.support.router import Router, chat
 from tests.support.standin import usage
 from tests.support.stock import LlamaCpp, Sglang, Vllm, warmpath
@@ -146,12 +147,13 @@ def test_models_that_are_mixed_up_are_named(start):
 def test_discovery_that_is_forbidden_or_stale_is_named(start, tmp_path):
     api = start(ApiServer(tmp_path / "api"))
     api.refusal = lambda _: 403
-    router = start(Router(**api.flags(), k8s_resync="1s", discovery_timeout="1s"))
+    router = start(StartingRouter(**api.flags(), k8s_resync="1s"))
+    wait_until(lambda: router.metric("discovery_failures_total"), "the refusal")
     assert_found(diagnose(router), ["Discovery of ns/llm", "endpointslices"], ["no workers"])
 
     api.refusal = None
     api.put("a", start(Vllm()))
-    wait_until(lambda: router.metric("upstream_up") == 1, "the worker")
+    wait_until(lambda: answers(f"{router.admin}/readyz"), "the worker")
     assert diagnose(router) == []
     api.close()
     wait_until(lambda: not router.state()["discovery"]["sources"][0]["up"], "the outage")

@@ -3,8 +3,11 @@
 import contextlib
 import subprocess
 
+import pytest
+
 from tests.support.programs import free_port, program
 from tests.support.router import Router
+from tests.support.standin import DONE, Standin, event, token, usage
 from tests.support.worker import Worker
 
 
@@ -30,6 +33,27 @@ def test_it_fails_when_every_turn_meets_a_cold_cache():
         router = stack.enter_context(Router(*workers, policy="round-robin", threads=1))
         status, said = demo(router.url)
         assert status == 1 and "0 of 4 later turns hit" in said
+
+
+@pytest.mark.parametrize(
+    "context_tokens, expected", [(8192, (0, "4 of 4 later turns")), (1024, (1, "0 of 4 later"))]
+)
+def test_it_finds_hits_where_blocks_are_long_if_the_context_allows(context_tokens, expected):
+    block_tokens, seen = 1056, set()
+
+    def answer(call):
+        system, tokens = call.json["messages"][0]["content"], len(call.body) // 4
+        if tokens > context_tokens:
+            return call.reply({}, 400)
+        cached = len(system) // 4 // block_tokens * block_tokens if system in seen else 0
+        seen.add(system)
+        call.begin()
+        call.write(token() + event({"choices": [], "usage": usage(tokens, cached)}) + DONE)
+        call.end()
+
+    with Standin(answer) as engine, Router(engine) as router:
+        status, said = demo(router.url)
+        assert status == expected[0] and expected[1] in said
 
 
 def test_it_names_a_router_that_is_not_there():
