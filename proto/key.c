@@ -161,8 +161,10 @@ static void put_content(struct key_chain *chain, const struct jvalue *content, b
     JVALUE_EACH (part, content) {
         if (in_system && str_starts(spelling(chain, jvalue_get(part, "text")), API_BILLING_LINE))
             continue;
-        if (!first)
+        if (!first) {
+            key_chain_end_field(chain, KEY_FIELD_PIECE);
             put_tag(chain, TAG_PART);
+        }
         put_part(chain, part);
         first = false;
     }

@@ -4,12 +4,13 @@
  *   seed    [256][256][90]   [256][7]   [256][256][31]   [140]
  *
  * The prompt is spelt in one canonical way, whatever its JSON looked like, and cut into blocks of
- * up to KEY_BLOCK_BYTES. Each tool and part starts a block, so a conversation's key is a prefix of
- * its next turn's, however short the turns. A block's hash covers all before it and the scope:
- * model, cache salt and template options. A key is a hint: a wrong one costs a prefill, never a
- * wrong answer. */
+ * up to KEY_BLOCK_BYTES. Each tool, message and piece of content starts a block, so a
+ * conversation's key is a prefix of its next turn's, however short the turns. A block's hash covers
+ * all before it and the scope: model, cache salt and template options. A key is a hint: a wrong one
+ * costs a prefill, never a wrong answer. */
 #pragma once
 
+#include "common/buf.h"
 #include "common/jread.h"
 #include "proto/api.h"
 
@@ -38,6 +39,7 @@ struct key {
     uint32_t weight;
     bool token_ids;              /* the weight is exactly KEY_TOKEN_WEIGHT a token */
     struct key_outline *outline; /* optional, and the caller's: each build fills it in */
+    struct buf *spelling;        /* likewise; the bytes that were hashed */
 };
 
 /* Replaces what `key` held. Takes any JSON, since validating is the engine's job. Returns 0, or -1

@@ -55,7 +55,12 @@ static void flush(struct key_chain *chain)
 
 void key_chain_begin(struct key_chain *chain, struct key *key)
 {
-    *key = (struct key){.blocks = key->blocks, .capacity = key->capacity, .outline = key->outline};
+    *key = (struct key){.blocks = key->blocks,
+                        .capacity = key->capacity,
+                        .outline = key->outline,
+                        .spelling = key->spelling};
+    if (key->spelling)
+        buf_clear(key->spelling);
     if (key->outline)
         key_outline_clear(key->outline);
     *chain = (struct key_chain){.key = key, .part = KEY_PART_TOOLS, .block_bytes = KEY_BLOCK_BYTES};
@@ -71,6 +76,7 @@ void key_chain_begin_part(struct key_chain *chain, uint32_t part, bool reply)
     flush(chain);
     chain->part = part;
     chain->reply = reply;
+    chain->replied |= reply;
 }
 
 void key_chain_end_field(struct key_chain *chain, enum key_field_kind kind)
@@ -112,9 +118,15 @@ void key_chain_put(struct key_chain *chain, struct str bytes)
     struct key *key = chain->key;
     size_t first = key->count;
     put_bytes(chain, bytes);
-    if (bytes.len >= KEY_LONG_TEXT_BYTES && key->outline && chain->part != KEY_PART_TOOLS)
-        key_outline_add_text(key->outline, key, bytes, (uint32_t)(chain->weight - bytes.len),
-                             first);
+    if (key->spelling)
+        buf_put(key->spelling, bytes);
+    if (bytes.len < KEY_LONG_TEXT_BYTES || !key->outline || chain->reply)
+        return;
+    enum key_zone zone = chain->part == KEY_PART_TOOLS ? KEY_ZONE_TOOLS
+                         : chain->replied              ? KEY_ZONE_TURNS
+                                                       : KEY_ZONE_OPENING;
+    key_outline_add_text(key->outline, key, bytes, zone, (uint32_t)(chain->weight - bytes.len),
+                         first);
 }
 
 int key_chain_end(struct key_chain *chain, size_t unkeyed_weight)

@@ -9,7 +9,7 @@ struct key_chain {
     uint64_t print;  /* of the present field's blocks alone */
     uint64_t weight; /* each byte adds one; the writer may add more */
     uint32_t part;
-    bool reply, failed;
+    bool reply, replied, failed; /* this part is a reply; it or an earlier one is */
     size_t block_bytes, staged_bytes;
     struct buf respelt;
     char staged[KEY_BLOCK_BYTES];
@@ -21,7 +21,7 @@ void key_chain_begin(struct key_chain *chain, struct key *key);
 /* Before anything is put. */
 void key_chain_set_scope(struct key_chain *chain, uint64_t scope);
 void key_chain_begin_part(struct key_chain *chain, uint32_t part, bool reply);
-/* After each tool, system prompt and message. */
+/* After each tool, system prompt and message, and between the pieces of their content. */
 void key_chain_end_field(struct key_chain *chain, enum key_field_kind kind);
 /* Blocks of 64, 64 and 128 bytes come first: a bare prompt has no message edges, and one of a
  * single KV page should still be found again when it has grown. */

@@ -21,9 +21,7 @@ const char *const key_option_names[KEY_OPTIONS] = {
 void key_outline_clear(struct key_outline *outline)
 {
     memset(outline->options, 0, sizeof outline->options);
-    for (size_t i = 0; i < KEY_TEXTS; i++)
-        outline->texts[i].bytes = 0;
-    outline->count = 0;
+    outline->count = outline->text_count = 0;
     outline->failed = false;
 }
 
@@ -71,13 +69,32 @@ static struct key_sample sample_at(const struct key *key, struct str text, uint3
     };
 }
 
-void key_outline_add_text(struct key_outline *outline, const struct key *key, struct str text,
-                          uint32_t start, size_t first)
+/* Where to sample a text, or NULL. Tools and turns are many, and their prints mostly say enough, so
+ * one of those must stand out. Each text that displaces another is half as long again, which keeps
+ * the work small. */
+static struct key_text *room_for(struct key_outline *outline, size_t bytes, enum key_zone zone)
 {
-    struct key_text *kept = outline->texts;
-    while (kept->bytes)
-        if (++kept == outline->texts + KEY_TEXTS)
-            return;
+    struct key_text *shortest = outline->texts;
+    size_t most = 0;
+    for (struct key_text *text = shortest; text < outline->texts + outline->text_count; text++) {
+        shortest = text->bytes < shortest->bytes ? text : shortest;
+        most = MAX(most, text->bytes);
+    }
+    if (zone != KEY_ZONE_OPENING && 2 * bytes < 3 * most)
+        return NULL;
+    if (zone == KEY_ZONE_TOOLS && outline->text_count)
+        return shortest;
+    if (outline->text_count < KEY_TEXTS)
+        return &outline->texts[outline->text_count++];
+    return 2 * bytes < 3 * (size_t)shortest->bytes ? NULL : shortest;
+}
+
+void key_outline_add_text(struct key_outline *outline, const struct key *key, struct str text,
+                          enum key_zone zone, uint32_t start, size_t first)
+{
+    struct key_text *kept = room_for(outline, text.len, zone);
+    if (!kept)
+        return;
     kept->field = MIN(outline->count, KEY_FIELDS_MAX - 1);
     kept->start = start;
     kept->bytes = (uint32_t)text.len;

@@ -234,11 +234,7 @@ static void tell_of_values(struct difference *difference, const struct walk *wal
     struct text_change change = text_compare(now, earlier);
     difference->in_text =
         jvalue_is(walk->now, JVALUE_STRING) && jvalue_is(walk->earlier, JVALUE_STRING);
-    if (difference->in_text) {
-        difference->text_bytes = now.len;
-        difference->same_head_bytes = change.same_head_bytes;
-        difference->same_tail_bytes = change.same_tail_bytes;
-    }
+    difference->same_head_bytes = difference->in_text ? change.same_head_bytes : 0;
     tell(difference, change.cause, now, earlier);
 }
 
@@ -307,6 +303,7 @@ struct difference difference_find(struct prompt now, struct prompt earlier,
     if (is_option)
         difference.cause = strcmp(member, "model") ? CAUSE_OPTION : CAUSE_ANOTHER_MODEL;
     if (is_message && !is_system(ours) && overlap->moved + overlap->answer &&
+        has_reply_from(now.outline, 0) &&
         (has_shifted(now.outline, earlier.outline, overlap->field) ||
          has_shifted(earlier.outline, now.outline, overlap->field) ||
          (difference.cause == CAUSE_OTHER && has_reply_from(now.outline, overlap->field))))

@@ -30,9 +30,9 @@ struct difference {
     enum cause cause;
     char path[DIFFERENCE_PATH_BYTES]; /* down to the value that differs */
     char before[DIFFERENCE_EXCERPT_BYTES], after[DIFFERENCE_EXCERPT_BYTES];
-    /* If that is a string in both: its length now, and the bytes that are alike at each end. */
+    /* If that is a string in both: the bytes that are alike at its start. */
     bool in_text;
-    size_t text_bytes, same_head_bytes, same_tail_bytes;
+    size_t same_head_bytes;
 };
 
 struct prompt {

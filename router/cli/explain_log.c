@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/key_chain.h"
+#include "router/cli/explain_common.h"
 
 enum {
     /* Older bodies are let go, and a change from one of them is no longer explained. */
@@ -29,6 +30,8 @@ struct explain_log *explain_log_new(size_t history_bytes)
         return NULL;
     log->key.outline = &log->outline;
     log->earlier_key.outline = &log->earlier_outline;
+    log->key.spelling = &log->spelling;
+    log->earlier_key.spelling = &log->earlier_spelling;
     if ((log->history = history_new(history_bytes)) && (log->reader = jreader_new()))
         return log;
     explain_log_free(log);
@@ -59,6 +62,8 @@ void explain_log_free(struct explain_log *log)
     key_free(&log->earlier_key);
     key_outline_free(&log->outline);
     key_outline_free(&log->earlier_outline);
+    buf_free(&log->spelling);
+    buf_free(&log->earlier_spelling);
     free(log);
 }
 
@@ -103,14 +108,17 @@ static bool cache_prompt(struct explain_log *log, uint64_t tenant)
 
 /* ---- Findings ---- */
 
-/* With the texts at hand, a string too short for samples can be counted exactly. */
-static uint32_t reusable_of(const struct overlap *overlap, const struct difference *difference)
+/* Outlines know whole fields and their weights. With the texts at hand, samples are not needed. */
+static uint32_t reusable_of(const struct explain_log *log, const struct overlap *overlap)
 {
-    size_t reusable = overlap->shared + overlap->moved + overlap->answer;
-    if (difference->in_text && difference->text_bytes < KEY_LONG_TEXT_BYTES &&
-        difference->same_tail_bytes >= LOSS_WEIGHT_MIN)
-        reusable += difference->same_head_bytes + difference->same_tail_bytes;
-    return (uint32_t)reusable;
+    struct common_text common =
+        common_text_of(buf_str(&log->spelling), buf_str(&log->earlier_spelling));
+    size_t reusable = overlap->shared + overlap->moved;
+    if (overlap->place.sort == PLACE_OPTION)
+        reusable = MAX(reusable, common.head + common.later);
+    else if (common.later)
+        reusable = MAX(overlap->shared, common.head) + MAX(overlap->moved_fields, common.later);
+    return (uint32_t)MIN(reusable + overlap->answer, log->key.weight);
 }
 
 /* Has no `requests` if either prompt begins with the other. */
@@ -133,7 +141,7 @@ static struct finding compare_with(struct explain_log *log, const struct logged_
         .requests = 1,
     };
     place_format(overlap.place, finding.changed_at);
-    uint32_t reusable = MIN(reusable_of(&overlap, &finding.difference), log->key.weight);
+    uint32_t reusable = reusable_of(log, &overlap);
     if (reusable > MAX(cached, overlap.shared))
         finding.lost = reusable - MAX(cached, overlap.shared);
     return finding;
@@ -170,11 +178,17 @@ static void explain_request(struct explain_log *log, const struct logged_body *l
     log->cached += cached;
     if (log->requests == 1)
         log->first_pair = compare_with(log, logged, kept_at(log, 0), cached);
-    if (key->weight - cached < least_loss || (previous && blocks >= previous))
+    /* A turn that follows a cached one has lost nothing, unless the replies are mere examples
+     * before a long text. */
+    bool follows = previous && blocks >= previous;
+    if (key->weight - cached < least_loss || (follows && cached >= key->weight / 2))
+        return;
+    struct kindred kindred = history_find(log->history, key, logged->api, sighting);
+    if (follows && kindred.longest_shared.overlap.continues)
         return;
 
     /* Short prompts have few anchors, so the request just before is worth a look too. */
-    struct kin kin = history_find(log->history, key, logged->api, sighting).most_reusable;
+    struct kin kin = kindred.most_reusable;
     const struct kept_body *earlier =
         kept_at(log, kin.overlap.moved ? kin.sighting.number : log->requests - 1);
     if (earlier->tenant != sighting->tenant)

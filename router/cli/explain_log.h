@@ -38,6 +38,7 @@ struct explain_log {
     struct jreader *reader;
     struct key key, earlier_key;
     struct key_outline outline, earlier_outline;
+    struct buf spelling, earlier_spelling;
 };
 
 /* `history_bytes` is for the outlines of earlier prompts. NULL when out of memory. */

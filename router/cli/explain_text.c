@@ -7,6 +7,8 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include "router/cli/explain_common.h"
+
 enum { REACH_BYTES = 64 };
 
 #define NOISE_SHARE 1e-4
@@ -121,11 +123,6 @@ static enum cause cause_at(struct str now, struct str earlier, size_t offset)
 
 struct text_change text_compare(struct str now, struct str earlier)
 {
-    size_t both = MIN(now.len, earlier.len), head = 0, tail = 0;
-    while (head < both && now.data[head] == earlier.data[head])
-        head++;
-    while (head + tail < both &&
-           now.data[now.len - 1 - tail] == earlier.data[earlier.len - 1 - tail])
-        tail++;
-    return (struct text_change){cause_at(now, earlier, head), head, tail};
+    size_t head = common_text_head(now, earlier);
+    return (struct text_change){cause_at(now, earlier, head), head};
 }

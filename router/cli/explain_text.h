@@ -5,7 +5,7 @@
 
 struct text_change {
     enum cause cause; /* CAUSE_OTHER if it is none of the usual */
-    size_t same_head_bytes, same_tail_bytes;
+    size_t same_head_bytes;
 };
 
 struct text_change text_compare(struct str now, struct str earlier);

@@ -1,5 +1,8 @@
 #include "router/insight/history.h"
 
+#include <pthread.h>
+#include <stddef.h>
+
 #include "common/resident.h"
 
 enum {
@@ -8,23 +11,24 @@ enum {
     POSITION_BITS = 44,
     ANCHORS_MAX = 6 + 2 + 3 * KEY_TEXTS,
     COMPARED_MAX = 4,
+    OPENING_FIELDS_MAX = 64,
 };
 
 #define POSITION_MASK ((UINT64_C(1) << POSITION_BITS) - 1)
 
+/* In the ring, its fields take the place of the texts that it does not have. */
 struct entry {
     struct sighting sighting;
     struct key_outline outline;
-    struct key_field fields[];
 };
 
 struct history {
     char *ring;
-    uint64_t ring_units;
-    /* Positions count units for ever, so an old one shows that it has been overwritten. */
+    uint64_t ring_units, slot_mask;
+    _Alignas(UNIT_BYTES) pthread_mutex_t lock;
+    /* Positions count units, modulo their bits, so an old one shows that it was overwritten. */
     uint64_t end, end_in_ring;
-    uint64_t slot_mask;
-    uint64_t slots[]; /* an anchor's high bits, and a position */
+    _Alignas(UNIT_BYTES) uint64_t slots[]; /* an anchor's high bits, and a position */
 };
 
 struct anchors {
@@ -33,14 +37,19 @@ struct anchors {
     uint64_t hashes[ANCHORS_MAX];
 };
 
-static size_t units_of(uint32_t fields)
+static size_t fields_offset(uint32_t texts)
 {
-    return howmany(sizeof(struct entry) + fields * sizeof(struct key_field), UNIT_BYTES);
+    return offsetof(struct entry, outline.texts) + texts * sizeof(struct key_text);
+}
+
+static size_t units_of(uint32_t texts, uint32_t fields)
+{
+    return howmany(fields_offset(texts) + fields * sizeof(struct key_field), UNIT_BYTES);
 }
 
 struct history *history_new(size_t bytes)
 {
-    size_t units = MAX(bytes / UNIT_BYTES, 2 * units_of(KEY_FIELDS_MAX)), slots = 1;
+    size_t units = MAX(bytes / UNIT_BYTES, 2 * units_of(KEY_TEXTS, KEY_FIELDS_MAX)), slots = 1;
     while (2 * slots * RING_BYTES_PER_SLOT <= units * UNIT_BYTES)
         slots *= 2;
     size_t ring_at = roundup(sizeof(struct history) + slots * sizeof(uint64_t), UNIT_BYTES);
@@ -50,6 +59,7 @@ struct history *history_new(size_t bytes)
     /* An empty slot then reads as long overwritten. */
     *history = (struct history){.ring = (char *)history + ring_at,
                                 .ring_units = units,
+                                .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
                                 .end = 2 * units,
                                 .slot_mask = slots - 1};
     return history;
@@ -90,19 +100,22 @@ static void add_ending(struct anchors *anchors, const struct key *key, size_t bl
 
 static void add_opening(struct anchors *anchors, const struct key_outline *outline)
 {
-    for (size_t i = KEY_TEXTS; i--;) {
+    for (size_t i = outline->text_count; i--;) {
         const struct key_text *text = &outline->texts[i];
-        if (!text->bytes)
-            continue;
         /* The same offset for all lengths between two powers of two. */
         size_t middle = KEY_SAMPLES / 4;
         add_anchor(anchors, text->tail[middle].print);
         add_anchor(anchors, text->head[middle].print);
         add_anchor(anchors, text->head[0].print);
     }
-    /* One of the least and the greatest survives a change to any tool, in any order. */
-    uint32_t least = UINT32_MAX, greatest = 0;
-    for (uint32_t i = 0; i < outline->count && outline->fields[i].kind == KEY_FIELD_TOOL; i++) {
+    /* One of the least and the greatest survives a change to any field, in any order. They are of
+     * the tools, or of the first fields if there is nothing else to go by. */
+    uint32_t least = UINT32_MAX, greatest = 0, count = 0;
+    while (count < outline->count && outline->fields[count].kind == KEY_FIELD_TOOL)
+        count++;
+    if (!count && !outline->text_count)
+        count = MIN(outline->count, (uint32_t)OPENING_FIELDS_MAX);
+    for (uint32_t i = 0; i < count; i++) {
         least = MIN(least, (uint32_t)outline->fields[i].print);
         greatest = MAX(greatest, (uint32_t)outline->fields[i].print);
     }
@@ -156,39 +169,77 @@ void history_add(struct history *history, const struct key *key, const struct si
     if (!is_outlined(key))
         return;
     const struct key_outline *outline = key->outline;
-    size_t units = units_of(outline->count), left = history->ring_units - history->end_in_ring;
-    if (units > left) {
-        history->end += left;
-        history->end_in_ring = 0;
-    }
-
+    size_t units = units_of(outline->text_count, outline->count);
     struct anchors anchors;
     begin_anchors(&anchors, key, sighting->tenant);
     add_ending(&anchors, key, key->count, outline->count);
     add_opening(&anchors, outline);
+    prefetch_slots(history, &anchors);
+
+    pthread_mutex_lock(&history->lock);
+    size_t left = history->ring_units - history->end_in_ring;
+    if (units > left) {
+        history->end += left;
+        history->end_in_ring = 0;
+    }
     for (size_t i = 0; i < anchors.count; i++)
         history->slots[anchors.hashes[i] & history->slot_mask] =
-            (anchors.hashes[i] & ~POSITION_MASK) | history->end;
-
-    struct entry *entry = (struct entry *)(history->ring + history->end_in_ring * UNIT_BYTES);
-    entry->sighting = *sighting;
-    entry->outline = *outline;
-    entry->outline.fields =
-        memcpy(entry->fields, outline->fields, outline->count * sizeof *entry->fields);
+            (anchors.hashes[i] & ~POSITION_MASK) | (history->end & POSITION_MASK);
+    char *entry = history->ring + history->end_in_ring * UNIT_BYTES;
+    size_t fields_at = fields_offset(outline->text_count);
+    memcpy(entry, sighting, sizeof *sighting);
+    memcpy(entry + offsetof(struct entry, outline), outline,
+           fields_at - offsetof(struct entry, outline));
+    memcpy(entry + fields_at, outline->fields, outline->count * sizeof *outline->fields);
     history->end += units;
     history->end_in_ring += units;
+    pthread_mutex_unlock(&history->lock);
     /* The next is likely of a size, and the ring is too large to stay in a cache. */
-    resident_prefetch((char *)entry + units * UNIT_BYTES, MIN(units * UNIT_BYTES, KIB));
+    resident_prefetch(entry + units * UNIT_BYTES, MIN(units * UNIT_BYTES, KIB));
 }
 
-static const struct entry *entry_at(const struct history *history, uint64_t anchor)
+/* Under the lock. */
+static const char *entry_at(const struct history *history, uint64_t anchor)
 {
     uint64_t slot = history->slots[anchor & history->slot_mask];
-    uint64_t age = history->end - (slot & POSITION_MASK);
+    uint64_t age = (history->end - slot) & POSITION_MASK;
     if ((slot ^ anchor) & ~POSITION_MASK || age > history->ring_units)
         return NULL;
     uint64_t unit = history->end_in_ring - age + (age > history->end_in_ring) * history->ring_units;
-    return (const struct entry *)(history->ring + unit * UNIT_BYTES);
+    return history->ring + unit * UNIT_BYTES;
+}
+
+struct search {
+    struct anchors anchors;
+    size_t tried, copies;
+    const char *copied[COMPARED_MAX];
+    struct entry entry; /* the last copy */
+    struct key_field fields[KEY_FIELDS_MAX];
+};
+
+/* Copies out the next entry that an anchor leads to, since comparing takes far longer. */
+static bool copy_next(struct history *history, struct search *search)
+{
+    if (search->copies == COMPARED_MAX)
+        return false;
+    const char *entry = NULL;
+    pthread_mutex_lock(&history->lock);
+    while (!entry && search->tried < search->anchors.count) {
+        entry = entry_at(history, search->anchors.hashes[search->tried++]);
+        for (size_t i = 0; i < search->copies; i++)
+            entry = entry == search->copied[i] ? NULL : entry;
+    }
+    if (entry) {
+        struct key_outline *outline = &search->entry.outline;
+        memcpy(&search->entry, entry, fields_offset(0));
+        memcpy(outline->texts, entry + fields_offset(0),
+               outline->text_count * sizeof *outline->texts);
+        outline->fields = memcpy(search->fields, entry + fields_offset(outline->text_count),
+                                 outline->count * sizeof *outline->fields);
+        search->copied[search->copies++] = entry;
+    }
+    pthread_mutex_unlock(&history->lock);
+    return entry != NULL;
 }
 
 /* Returns whether no other prompt could say more. */
@@ -205,7 +256,7 @@ static bool consider(struct kindred *kindred, const struct key *key, enum api ap
     return was_before && kin.overlap.continues && kin.overlap.shared >= previous_weight;
 }
 
-struct kindred history_find(const struct history *history, const struct key *key, enum api api,
+struct kindred history_find(struct history *history, const struct key *key, enum api api,
                             const struct sighting *sighting)
 {
     struct kindred kindred = {0};
@@ -219,28 +270,21 @@ struct kindred history_find(const struct history *history, const struct key *key
     bool has_previous = previous_blocks && previous_fields;
 
     /* The likeliest first. */
-    struct anchors anchors;
-    begin_anchors(&anchors, key, sighting->tenant);
+    struct search search;
+    search.tried = search.copies = 0;
+    begin_anchors(&search.anchors, key, sighting->tenant);
     if (has_previous)
-        add_ending(&anchors, key, previous_blocks, previous_fields);
-    add_ending(&anchors, key, key->count, outline->count);
-    add_opening(&anchors, outline);
-    prefetch_slots(history, &anchors);
+        add_ending(&search.anchors, key, previous_blocks, previous_fields);
+    add_ending(&search.anchors, key, key->count, outline->count);
+    add_opening(&search.anchors, outline);
+    prefetch_slots(history, &search.anchors);
 
-    const struct entry *compared[COMPARED_MAX];
+    const struct entry *entry = &search.entry;
     uint32_t enough = outline->fields[(has_previous ? previous_fields : outline->count) - 1].end;
-    for (size_t i = 0, count = 0; i < anchors.count && count < COMPARED_MAX; i++) {
-        const struct entry *entry = entry_at(history, anchors.hashes[i]);
-        for (size_t j = 0; j < count; j++)
-            entry = entry == compared[j] ? NULL : entry;
-        if (entry)
-            resident_prefetch(entry, MIN(units_of(outline->count) * UNIT_BYTES, 2 * KIB));
-        if (!entry || entry->sighting.tenant != sighting->tenant ||
-            entry->outline.options[0] != outline->options[0])
-            continue;
-        compared[count++] = entry;
-        if (consider(&kindred, key, api, sighting, entry, enough))
+    while (copy_next(history, &search))
+        if (entry->sighting.tenant == sighting->tenant &&
+            entry->outline.options[0] == outline->options[0] &&
+            consider(&kindred, key, api, sighting, entry, enough))
             return (struct kindred){.longest_shared = kindred.longest_shared};
-    }
     return kindred;
 }

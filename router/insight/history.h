@@ -2,7 +2,9 @@
  *
  * Outlines lie in a ring of fixed size. A table leads from anchors (a whole prompt, its last
  * message, its last reply, its tools, samples of its long texts) to the newest outline that has
- * each. An anchor is a hint, and losing one costs only an explanation. One thread at a time. */
+ * each. An anchor is a hint, and losing one costs only an explanation.
+ *
+ * Any thread may call. Its lock covers only the copying of an outline in or out. */
 #pragma once
 
 #include "router/insight/overlap.h"
@@ -35,11 +37,11 @@ struct history *history_new(size_t bytes);
 void history_free(struct history *history);
 
 /* Both take a key with an outline. Only prompts of the same tenant and cache salt are kin. */
-struct kindred history_find(const struct history *history, const struct key *key, enum api api,
+struct kindred history_find(struct history *history, const struct key *key, enum api api,
                             const struct sighting *sighting);
 void history_add(struct history *history, const struct key *key, const struct sighting *sighting);
 
-/* Starts to load the part of the table that adding it will miss. Any thread. */
+/* Starts to load the part of the table that adding it will miss. */
 void history_prefetch(const struct history *history, const struct key *key, uint64_t tenant);
 
 /* The number of blocks before the last reply: the prompt of the turn before. 0 without a reply. */

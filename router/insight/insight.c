@@ -1,5 +1,6 @@
 #include "router/insight/insight.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "common/resident.h"
@@ -130,37 +131,69 @@ static struct tally tally_of(const struct record *record, const struct reply_usa
     return tally;
 }
 
-/* For a prompt that its worker has computed. Under the lock. */
-static void account_for(struct insight *insight, const struct ending *ending,
-                        struct account *account, struct record *record)
+/* For a prompt that its worker has computed. */
+static struct evidence evidence_of(const struct insight *insight, const struct ending *ending,
+                                   const struct record *record)
 {
     const struct route_request *request = ending->request;
     int64_t prompt =
         record->prompt_tokens < 0 ? MIN(request->prompt_tokens, INT32_MAX) : record->prompt_tokens;
-    uint64_t *computed = &insight->computed_tokens[request->worker];
-    int64_t cached =
-        record->delivered_tokens < 0 ? record->predicted_tokens : record->delivered_tokens;
-    const struct evidence evidence = {
+    return (struct evidence){
         .computed_tokens = insight->computed_tokens,
         .request = request,
         .api = ending->api,
         .prompt_tokens = prompt,
         .delivered_tokens = record->delivered_tokens,
         .sighting = {.tenant = request->tenant,
-                     .number = record->number,
                      .sent_us = ending->arrived_us + record->held_us,
                      .worker = request->worker,
                      .worker_losses = route_worker_losses(insight->route, request->worker),
-                     .worker_computed_tokens = *computed,
                      .tokens_per_weight = (double)prompt / MAX(request->key->weight, 1)},
     };
+}
+
+/* Gives the record its number and account, and keeps it. Under the lock. */
+static bool file_record(struct insight *insight, const struct ending *ending, struct record *record,
+                        const struct tally *tally)
+{
+    const struct trail *trail = ending->trail;
+    struct str model =
+        str_skip(ending->model, ending->model.len - MIN(trail->model_bytes, ending->model.len));
+    struct account *account =
+        ledger_account(&insight->ledger, model, (struct str){trail->tenant, trail->tenant_bytes});
+    if (!account)
+        return false;
+    if (tally)
+        ledger_enter(&insight->ledger, account, ending->worker, tally, record->first_token_us,
+                     ending->now_us);
+    record->account = account;
+    record->number = ++insight->record_count;
+    struct record *slot = &insight->records[record->number % insight->records_max];
+    *slot = *record;
+    resident_prefetch(slot + 1, sizeof *slot);
+    return true;
+}
+
+static void note_computed(struct insight *insight, const struct ending *ending,
+                          struct record *record)
+{
+    struct evidence evidence = evidence_of(insight, ending, record);
     if (ending->outcome == ROUTE_SERVED)
         record->diagnosis = verdict_reach(&evidence, insight->history, insight->route);
-    *computed += (uint64_t)(MAX(prompt - cached, 0) + MAX(record->output_tokens, 0));
-    struct tally tally = tally_of(record, ending->usage);
-    ledger_enter(&insight->ledger, account, ending->worker, &tally, record->first_token_us,
-                 ending->now_us);
-    history_add(insight->history, request->key, &evidence.sighting);
+    const struct tally tally = tally_of(record, ending->usage);
+    int64_t cached =
+        record->delivered_tokens < 0 ? record->predicted_tokens : record->delivered_tokens;
+    evidence.sighting.worker_computed_tokens = atomic_fetch_add_explicit(
+        &insight->computed_tokens[ending->request->worker],
+        (uint64_t)(MAX(evidence.prompt_tokens - cached, 0) + MAX(record->output_tokens, 0)),
+        memory_order_relaxed);
+
+    pthread_mutex_lock(&insight->lock);
+    bool filed = file_record(insight, ending, record, &tally);
+    pthread_mutex_unlock(&insight->lock);
+    evidence.sighting.number = record->number;
+    if (filed)
+        history_add(insight->history, ending->request->key, &evidence.sighting);
 }
 
 void insight_note(struct insight *insight, const struct ending *ending)
@@ -168,25 +201,14 @@ void insight_note(struct insight *insight, const struct ending *ending)
     if (!ending->request->prefills)
         return;
     history_prefetch(insight->history, ending->request->key, ending->request->tenant);
-    const struct trail *trail = ending->trail;
     struct record record = record_of(ending);
-    bool computed = ending->outcome == ROUTE_SERVED ||
-                    (ending->outcome == ROUTE_CANCELLED && trail->first_token_us);
-    struct str model =
-        str_skip(ending->model, ending->model.len - MIN(trail->model_bytes, ending->model.len));
-
-    pthread_mutex_lock(&insight->lock);
-    struct account *account =
-        ledger_account(&insight->ledger, model, (struct str){trail->tenant, trail->tenant_bytes});
-    if (account) {
-        record.account = account;
-        record.number = ++insight->record_count;
-        if (computed)
-            account_for(insight, ending, account, &record);
-        struct record *slot = &insight->records[record.number % insight->records_max];
-        *slot = record;
-        resident_prefetch(slot + 1, sizeof *slot);
+    if (ending->outcome == ROUTE_SERVED ||
+        (ending->outcome == ROUTE_CANCELLED && ending->trail->first_token_us)) {
+        note_computed(insight, ending, &record);
+        return;
     }
+    pthread_mutex_lock(&insight->lock);
+    file_record(insight, ending, &record, NULL);
     pthread_mutex_unlock(&insight->lock);
 }
 

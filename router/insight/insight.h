@@ -1,7 +1,8 @@
 /* What the router knows about its recent requests: a record and a verdict for each, and the ledger.
  *
- * Lanes write and the control thread reads, behind a lock of its own that is never held with the
- * fleet's. It keeps fingerprints, counts and request ids, and no text of a prompt. */
+ * Lanes write and the control thread reads, behind a lock of its own that is never held with
+ * another, nor while a verdict is reached. It keeps fingerprints, counts and request ids, and no
+ * text of a prompt. */
 #pragma once
 
 #include <pthread.h>
@@ -56,13 +57,13 @@ struct insight {
     /* Fixed from creation. */
     struct prices *prices; /* NULL without a table */
     const struct route *route;
+    struct history *history;
+    struct record *records; /* a ring, under the lock; the first is number 1 */
     size_t records_max;
 
+    _Atomic uint64_t computed_tokens[ROUTE_WORKERS_MAX];
     pthread_mutex_t lock;
-    struct history *history;
-    struct record *records; /* a ring; the first is number 1 */
     uint64_t record_count;
-    uint64_t computed_tokens[ROUTE_WORKERS_MAX];
     struct ledger ledger;
 };
 

@@ -51,9 +51,9 @@ static void add_text(struct overlap *overlap, const struct key_text *text,
                      const struct key_outline *earlier)
 {
     struct text_overlap best = {0};
-    for (size_t i = 0; i < KEY_TEXTS; i++) {
+    for (size_t i = 0; i < earlier->text_count; i++) {
         const struct key_text *other = &earlier->texts[i];
-        if (!other->bytes || other->field < overlap->field)
+        if (other->field < overlap->field)
             continue;
         struct text_overlap found = compare_texts(text, other);
         best = found.common > best.common ? found : best;
@@ -104,8 +104,8 @@ static void add_later_fields(struct overlap *overlap, const struct key_outline *
             answer_from = cursor.next == earlier->count ? i + 1 : answer_from;
             continue;
         }
-        for (size_t j = 0; j < KEY_TEXTS; j++)
-            if (now->texts[j].bytes && now->texts[j].field == i)
+        for (size_t j = 0; j < now->text_count; j++)
+            if (now->texts[j].field == i)
                 add_text(overlap, &now->texts[j], earlier);
     }
     overlap->moved_fields = moved;
@@ -113,11 +113,26 @@ static void add_later_fields(struct overlap *overlap, const struct key_outline *
     overlap->answer = replies_from(now, answer_from);
 }
 
+/* The tool, system prompt or message that a field is, or is a piece of. */
+static struct key_field whole_of(const struct key_outline *outline, uint32_t field)
+{
+    while (field + 1 < outline->count && outline->fields[field].kind == KEY_FIELD_PIECE)
+        field++;
+    struct key_field whole = outline->fields[field];
+    if (whole.kind == KEY_FIELD_PIECE) /* its end is past KEY_FIELDS_MAX */
+        whole.kind = KEY_FIELD_MESSAGE;
+    return whole;
+}
+
 /* Where one prompt has a tool or a system prompt and the other has gone on, that is the place. */
 static struct place place_of(const struct key_outline *now, const struct key_outline *earlier,
                              uint32_t field, enum api api)
 {
-    struct key_field ours = now->fields[field], theirs = earlier->fields[field];
+    /* One may have a further piece where the other has gone on to its next message. */
+    if (field && (now->fields[field - 1].kind == KEY_FIELD_PIECE) !=
+                     (earlier->fields[field - 1].kind == KEY_FIELD_PIECE))
+        field--;
+    struct key_field ours = whole_of(now, field), theirs = whole_of(earlier, field);
     enum key_field_kind kind = MIN(ours.kind, theirs.kind);
     if (kind == KEY_FIELD_TOOL)
         return (struct place){.sort = PLACE_FIELD, .kind = kind, .index = field, .api = api};
@@ -126,11 +141,11 @@ static struct place place_of(const struct key_outline *now, const struct key_out
                        (theirs.kind != ours.kind || theirs.reply != ours.reply)
                    ? KEY_FIELD_MESSAGE
                    : ours.kind;
-    uint32_t first_message = 0;
-    while (first_message < field && now->fields[first_message].kind <= KEY_FIELD_SYSTEM)
-        first_message++;
-    return (struct place){
-        .sort = PLACE_FIELD, .kind = kind, .index = field - first_message, .api = api};
+    struct place place = {.sort = PLACE_FIELD, .kind = kind, .api = api};
+    for (uint32_t i = 0; kind != KEY_FIELD_SYSTEM && i < field; i++)
+        place.index +=
+            now->fields[i].kind == KEY_FIELD_CONTENT || now->fields[i].kind == KEY_FIELD_MESSAGE;
+    return place;
 }
 
 struct overlap overlap_of(const struct key_outline *now, const struct key_outline *earlier,

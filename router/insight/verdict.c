@@ -46,7 +46,7 @@ static int64_t tokens_of(const struct evidence *evidence, const struct kin *kin,
                      MIN(evidence->sighting.tokens_per_weight, kin->sighting.tokens_per_weight));
 }
 
-/* A conversation's turn, of which some worker had all before it, leaves nothing to explain. */
+/* Whether some worker had all before the last reply. */
 static bool follows_cached_turn(const struct route_request *request)
 {
     size_t previous = history_previous_turn(request->key);
@@ -123,7 +123,7 @@ static void climb_to_reusable(struct ladder *ladder, const struct evidence *evid
     charge(ladder, reusable, VERDICT_PROMPT_CHANGED);
 }
 
-struct diagnosis verdict_reach(const struct evidence *evidence, const struct history *history,
+struct diagnosis verdict_reach(const struct evidence *evidence, struct history *history,
                                const struct route *route)
 {
     const struct route_request *request = evidence->request;
@@ -139,7 +139,9 @@ struct diagnosis verdict_reach(const struct evidence *evidence, const struct his
     climb(&ladder, request->best_tokens, true,
           request->detour == ROUTE_DETOUR_DOWN ? VERDICT_WORKER_LOST : VERDICT_ROUTED_AWAY);
     bool continues = follows_cached_turn(request);
-    if (!continues && prompt - ladder.charged >= ladder.least_loss) {
+    /* That leaves nothing to explain, unless the replies are mere examples before a long text. */
+    if ((!continues || 2 * ladder.charged < prompt) &&
+        prompt - ladder.charged >= ladder.least_loss) {
         struct kindred kindred =
             history_find(history, request->key, evidence->api, &evidence->sighting);
         climb_to_seen(&ladder, evidence, &kindred.longest_shared, route);

@@ -1,4 +1,4 @@
-/* Why a request's prompt was not read from a cache. No I/O.
+/* Why a request's prompt was not read from a cache. No I/O; any thread.
  *
  *   0 ... delivered ... predicted ... best ......... seen ........ reusable ... prompt
  *      hit      engine_missed  routed_away  evicted, or    prompt_changed  first_seen
@@ -39,9 +39,9 @@ struct evidence {
     enum api api;
     int64_t prompt_tokens, delivered_tokens;
     struct sighting sighting;
-    const uint64_t *computed_tokens; /* by each worker's number, so far */
+    const _Atomic uint64_t *computed_tokens; /* by each worker's number, so far */
 };
 
 /* Of `route`, it reads only what needs no lock. */
-struct diagnosis verdict_reach(const struct evidence *evidence, const struct history *history,
+struct diagnosis verdict_reach(const struct evidence *evidence, struct history *history,
                                const struct route *route);

@@ -148,6 +148,22 @@ def test_the_expected_rate_is_what_mending_a_log_of_interleaved_conversations_gi
     assert report["expected_hit_rate"] == pytest.approx(mended["hit_rate"], abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("cause", "before", "after"),
+    [
+        ("crlf", RULES.replace(". ", "\n"), RULES.replace(". ", "\r\n")),
+        ("timestamp", *[f"{RULES[:7500]} 9:5{i} {RULES[7500:]}" for i in range(2)]),
+        ("text", "".join(TALK), "".join(reversed(TALK))),
+    ],
+    ids=["every line ending", "a stamp near the end", "reordered documents"],
+)
+def test_common_text_is_found_wherever_it_lies(tmp_path, cause, before, after):
+    pair = write_pair(tmp_path, chat("Hello", system=before), chat("Goodbye", system=after))
+    report = json.loads(run(*pair, "--json"))
+    assert [finding["cause"] for finding in report["findings"]] == [cause]
+    assert report["hit_rate"] < 0.92 and report["expected_hit_rate"] > 0.98
+
+
 def test_tenants_are_kept_apart(tmp_path):
     records = [{"tenant": name, "body": topped(name)} for name in ("a", "b", "c")]
     assert json.loads(run(write_log(tmp_path / "log", records), "--json"))["findings"] == []
