@@ -1,6 +1,7 @@
 # make test-cluster: the chart, on a real Kubernetes control plane in namespaces of its own.
 
 KUBERNETES_TOOLS ?= build/kubernetes
+IP_FAMILY ?= 4
 CONDA_PACKAGES_main := kubernetes-helm=4 kubernetes-server kubernetes-client etcd
 CONDA_PACKAGES_helm3 := kubernetes-helm=3
 
@@ -22,6 +23,6 @@ $(KUBERNETES_TOOLS)/promtool:
 test-cluster: $(VENV)/installed $(KUBERNETES_TOOLS)/main/bin/helm $(KUBERNETES_TOOLS)/helm3/bin/helm
 	@scripts/install-packages cluster director
 	@$(MAKE) all $(KUBERNETES_TOOLS)/promtool
-	KUBERNETES_TOOLS='$(abspath $(KUBERNETES_TOOLS))' \
+	KUBERNETES_TOOLS='$(abspath $(KUBERNETES_TOOLS))' IP_FAMILY=$(IP_FAMILY) \
 		unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc \
 		$(VENV)/bin/pytest -q tests/helm $(PYTEST_FLAGS)

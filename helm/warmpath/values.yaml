@@ -24,6 +24,7 @@ router:
   settings:
     threads: 2
     log-format: json
+    reload-interval: 5s  # for keys and certificates whose Secret changes
   # Any flag that names a file, with the file's source. For example:
   #   api-keys: {secret: warmpath-keys, key: keys}
   files: {}
@@ -55,7 +56,8 @@ worker:
   gpuResource: nvidia.com/gpu  # each worker on cuda takes one
   hubToken: {}  # a source, for gated models
   # Where models are downloaded to: any volume, such as {persistentVolumeClaim: {claimName: models}}.
-  # The default is an emptyDir, so each new pod downloads again.
+  # Workers on several nodes need a ReadWriteMany claim. The default is an emptyDir on the node's
+  # disk, so each new pod downloads again.
   modelCache: {}
   startupSeconds: 1800  # to download and load the model
   # Pods that a rollout may add. With 0 it needs no spare GPU, and runs one worker short.
@@ -149,8 +151,9 @@ autoscaling:
 # How `helm test` and the benchmark call the routers.
 client:
   url: ""  # the routers' Service
-  model: ""  # the first that they list
+  model: ""  # that of the chart's workers, or else the first that the routers list
   apiKey: {}  # a source that holds one key
+  authority: {}  # a source of PEM certificates to trust, for routers with router.files.tls-cert
   podAnnotations: {}
   podLabels: {}
   pod: {}
@@ -172,7 +175,8 @@ director:
   replicas: 2  # one holds the address, on nodes that run no router
   # DPDK's own options, which name one device.
   eal: [-l, "0", --no-huge, -m, "256", --no-pci, --no-shconf, --no-telemetry, "--vdev=net_af_packet0,iface=eth0"]
-  privileged: false  # true for a NIC under vfio
+  privileged: false  # true for a NIC under vfio, which needs settings.address and one replica
+  imageTag: ""  # in place of image.tag, so that routers and directors can be upgraded in turn
   # Any flag of warmpath-director, without its dashes. `address` is the node's unless set here.
   settings: {}
   resources:

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import urllib.error
 import urllib.request
+from ipaddress import ip_network
 from pathlib import Path
 
 import yaml
@@ -17,8 +18,20 @@ from tests.support.programs import ROOT, Process, wait_until
 CHART = ROOT / "helm/warmpath"
 TOOLS = Path(os.environ["KUBERNETES_TOOLS"])
 HELMS = {3: TOOLS / "helm3/bin/helm", 4: TOOLS / "main/bin/helm"}
-BRIDGE, HOST, PORT = "pods", "198.18.0.1", 6443
+IS_IPV6 = os.environ.get("IP_FAMILY") == "6"
+PODS = ip_network("fd00:18::/64" if IS_IPV6 else "198.18.0.0/24")
+SERVICES = ip_network("fd00:19::/120" if IS_IPV6 else "198.19.0.0/24")
+BRIDGE, HOST, PORT = "pods", str(PODS[1]), 6443
 CONTROLLERS = "deployment,replicaset,job,endpointslice,serviceaccount,garbagecollector,disruption"
+
+
+def authority(address, port):
+    return f"[{address}]:{port}" if IS_IPV6 else f"{address}:{port}"
+
+
+def address_step(address, link):
+    """For `ip`. An IPv6 address would be of no use until a search for duplicates had ended."""
+    return f"address add {address}/{PODS.prefixlen} dev {link}" + " nodad" * IS_IPV6
 
 
 def tool(name):
@@ -69,7 +82,7 @@ class ControlPlane(contextlib.ExitStack):
         run("mount", "-t", "tmpfs", "none", "/run")
         run("ip", "link", "set", "lo", "up")
         run("ip", "link", "add", BRIDGE, "address", "02:00:00:00:00:01", "up", "type", "bridge")
-        run("ip", "address", "add", f"{HOST}/24", "dev", BRIDGE)
+        run("ip", *address_step(HOST, BRIDGE).split())
         self._write_credentials()
         key = self.folder / "key.pem"
         self._serve("etcd", "--data-dir=/run/etcd")
@@ -87,7 +100,7 @@ class ControlPlane(contextlib.ExitStack):
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-cluster-ip-range=198.19.0.0/24",
+            f"--service-cluster-ip-range={SERVICES}",
         )
 
         def is_ready():
@@ -118,7 +131,7 @@ class ControlPlane(contextlib.ExitStack):
         )
         self._tls = ssl.create_default_context(cafile=self.certificate)
         (self.folder / "tokens.csv").write_text(f"{self._token},admin,1,system:masters\n")
-        server = {"server": f"https://{HOST}:{PORT}"}
+        server = {"server": f"https://{authority(HOST, PORT)}"}
         server["certificate-authority"] = str(self.certificate)
         config = {
             "clusters": [{"name": "test", "cluster": server}],
@@ -137,7 +150,7 @@ class ControlPlane(contextlib.ExitStack):
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = {"authorization": f"Bearer {self._token}", "content-type": f"application/{kind}"}
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(f"https://{HOST}:{PORT}{path}", data, headers)
+        request = urllib.request.Request(f"https://{authority(HOST, PORT)}{path}", data, headers)
         request.method = method
         try:
             with urllib.request.urlopen(request, context=self._tls, timeout=60) as reply:

@@ -16,7 +16,7 @@ import threading
 import time
 from pathlib import Path
 
-from tests.helm.control_plane import BRIDGE, HOST, PORT, run
+from tests.helm.control_plane import BRIDGE, HOST, PODS, PORT, address_step, authority, run
 from tests.support.programs import Process, answers, program
 
 POLL_SECONDS = 0.25
@@ -37,7 +37,7 @@ class Pod(threading.Thread):
         [self.container] = self.spec["containers"]
         self.api = f"/api/v1/namespaces/{self.namespace}"
         self.path = f"{self.api}/pods/{self.name}"
-        self.link = f"pod{address.rpartition('.')[2]}"
+        self.link = f"pod{self.metadata['uid'][:8]}"
         self.folder = cluster.folder / self.metadata["uid"]
         self.deleted = threading.Event()
         self.process = None
@@ -70,7 +70,7 @@ class Pod(threading.Thread):
         run("ip", "link", "add", self.link, "up", "master", BRIDGE, "type", "veth", *peer)
         # A director forwards frames as they are, so their checksums must be finished.
         run("ethtool", "-K", self.link, "tx", "off")
-        steps = ["link set lo up", "link set eth0 up", f"address add {self.address}/24 dev eth0"]
+        steps = ["link set lo up", "link set eth0 up", address_step(self.address, "eth0")]
         steps.append(f"route add default via {HOST}")
         run(*self._enter(), "ip", "-batch", "-", text="\n".join(steps))
 
@@ -158,9 +158,11 @@ class Pod(threading.Thread):
     def passes(self, probe):
         if "httpGet" in probe:
             port, path = self.port(probe["httpGet"]["port"]), probe["httpGet"]["path"]
-            return answers(f"http://{self.address}:{port}{path}")
-        with socket.socket() as client:
-            return not client.connect_ex((self.address, self.port(probe["tcpSocket"]["port"])))
+            return answers(f"http://{authority(self.address, port)}{path}")
+        with contextlib.suppress(OSError):
+            socket.create_connection((self.address, self.port(probe["tcpSocket"]["port"]))).close()
+            return True
+        return False
 
     def _probe(self):
         probes = [value for key, value in self.container.items() if key.endswith("Probe")]
@@ -221,13 +223,14 @@ class Kubelet(threading.Thread):
         return metadata["namespace"] in self.namespaces and "deletionTimestamp" not in metadata
 
     def _address(self, spec):
-        """A pod that must run on certain nodes, which the tests name by address, takes one's."""
+        """A pod that must run on certain nodes, named node-N after their address, takes one's."""
         affinity = spec.get("affinity", {}).get("nodeAffinity", {})
         for required in affinity.values():
             [rule] = required["nodeSelectorTerms"][0]["matchExpressions"]
             if rule["operator"] == "In":
-                return min(set(rule["values"]) - {p.address for p in self._pods.values()})
-        return f"198.18.0.{next(self._numbers)}"
+                addresses = {str(PODS[int(name.removeprefix("node-"))]) for name in rule["values"]}
+                return min(addresses - {p.address for p in self._pods.values()})
+        return str(PODS[next(self._numbers)])
 
     def pods(self, namespace, component=None):
         """Those that have ended too."""

@@ -5,7 +5,7 @@ import itertools
 import socket
 import threading
 
-from tests.helm.control_plane import run
+from tests.helm.control_plane import IS_IPV6, run
 from tests.helm.kubelet import POLL_SECONDS
 
 
@@ -23,6 +23,11 @@ def copy(source, sink):
         sink.shutdown(socket.SHUT_WR)
 
 
+def listen(address):
+    run("ip", "address", "add", address[0], "dev", "lo")
+    return socket.create_server(address, family=socket.AF_INET6 if IS_IPV6 else socket.AF_INET)
+
+
 class ServiceProxy(threading.Thread):
     def __init__(self, kubelet):
         super().__init__(daemon=True)
@@ -31,7 +36,6 @@ class ServiceProxy(threading.Thread):
         self._served = set()
 
     def run(self):
-        run("ip", "route", "add", "local", "198.19.0.0/24", "dev", "lo")
         while not self.kubelet.stopped.wait(POLL_SECONDS):
             self._read_endpoints()
             for service in self.cluster.call("GET", "/api/v1/services")["items"]:
@@ -40,7 +44,7 @@ class ServiceProxy(threading.Thread):
                 is_new = address[0] != "None" and address not in self._served
                 if is_new and name[0] in self.kubelet.namespaces:
                     self._served.add(address)
-                    in_background(self._accept, socket.create_server(address), name)
+                    in_background(self._accept, listen(address), name)
 
     def _read_endpoints(self):
         endpoints = {}

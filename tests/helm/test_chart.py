@@ -15,6 +15,9 @@ EXISTING = {
     name: {"secret": "ours", "key": name} for name in ("redisPassword", "saltSecret", "adminToken")
 }
 NODES = {"a": "10.0.0.1", "b": "10.0.0.2"}
+DIRECTOR = (
+    "director.enabled=true,director.vip=10.0.0.9,director.routerNodes.a=10.0.0.1,router.replicas=1"
+)
 VALUES = {
     "default": {},
     "cpu": yaml.safe_load((CHART / "values-cpu.yaml").read_text()),
@@ -111,12 +114,21 @@ def test_every_option_installs(namespaces, version):
         ("services=http://vllm:8000", "services"),
         ("image.repository=team/warmpath:1.0", "repository"),
         ("router.settings.drain-timeout=1h", "drain-timeout"),
+        ("router.settings.max-hold=5", "max-hold"),
+        ("router.settings.tls-cert=/tls/cert", "tls-cert"),
+        ("router.files.apikeys.text=k", "apikeys"),
+        ("worker.settings.context=5", "context"),
+        ("benchmark.settings.durations=1m", "durations"),
+        ("worker.pod.volumes[0].name=a", "volumes"),
         ("router.files.api-keys.secret=keys", "key"),
         ("redis.url=redis://:secret@cache", "url"),
         ("ingress.enabled=true", "authenticationIsUpstream"),
         ("httpRoute.enabled=true", "authenticationIsUpstream"),
         ("autoscaling.enabled=true", "prometheusUrl"),
         ("director.enabled=true,director.vip=10.0.0.9", "routerNodes"),
+        (f"{DIRECTOR},director.privileged=true", "settings.address"),
+        (f"{DIRECTOR},director.vip=fd00::9", "settings.address"),
+        (f"{DIRECTOR},director.settings.address=10.0.0.8", "replicas"),
     ],
 )
 def test_a_mistake_is_refused_by_name(version, setting, named):
@@ -144,6 +156,7 @@ def test_by_default_it_runs_gpu_workers_and_exposes_nothing():
 def test_engines_outside_the_cluster_need_no_workers_and_no_role():
     objects = render({"router": {"settings": {"worker": ["http://a:8000", "http://b:8000"]}}})
     assert not [o for o in objects if o["kind"] == "Role" or "worker" in o["metadata"]["name"]]
+    assert not pod_of(objects, "router")["automountServiceAccountToken"]
     assert arguments(objects, "router")[-2:] == ["--worker=http://a:8000", "--worker=http://b:8000"]
 
 
@@ -159,6 +172,30 @@ def test_the_grace_period_outlasts_the_drain():
     for component in ("router", "worker"):
         assert "--drain-timeout=1000s" in arguments(objects, component)
         assert pod_of(objects, component)["terminationGracePeriodSeconds"] > 1020
+
+
+def test_a_pods_own_fields_replace_the_charts():
+    fields = {"terminationGracePeriodSeconds": 900, "serviceAccountName": "mine"}
+    objects = render({"router": {"pod": fields}, "worker": {"pod": fields}})
+    for component in ("router", "worker"):
+        assert fields.items() <= pod_of(objects, component).items()
+
+
+def test_both_clients_name_the_model_so_that_workers_start_from_zero():
+    objects = render({"benchmark": {"enabled": True}})
+    for pod in (find(objects, "Pod"), find(objects, "Job")["spec"]["template"]):
+        assert "--model=Qwen/Qwen3-8B" in pod["spec"]["containers"][0]["args"]
+
+
+def test_routers_and_directors_can_be_upgraded_in_turn():
+    def pods(tag, director_tag):
+        director = {**VALUES["director"]["director"], "imageTag": director_tag}
+        objects = render({"image": {"tag": tag}, "director": director})
+        return pod_of(objects, "router"), pod_of(objects, "director")
+
+    before, between, after = pods("1", ""), pods("2", "1"), pods("2", "")
+    assert before[0] != between[0] == after[0]
+    assert before[1] == between[1] != after[1]
 
 
 def test_what_users_type_stays_text():
@@ -200,3 +237,20 @@ def test_generated_secrets_survive_an_upgrade(cluster, version):
     assert upgrade({"worker": {"replicas": 1}}) == (first, generation)
     later, next_generation = upgrade({"secrets": {"adminToken": {"text": "mine"}}})
     assert later == {**first, "admin-token-file": "bWluZQ=="} and next_generation > generation
+
+
+@pytest.mark.parametrize("version", HELMS)
+def test_an_upgrade_leaves_an_autoscaled_fleet_its_size(cluster, namespaces, version):
+    namespace = cluster.add_namespace(f"scaled{version}")
+    path = f"/apis/apps/v1/namespaces/{namespace}/deployments/warmpath-worker"
+
+    def upgrade(values):
+        words = ["upgrade", "--install", "warmpath", CHART, "-n", namespace]
+        helm(*words, values=values, version=version)
+        return cluster.call("GET", path)["spec"]["replicas"]
+
+    scaled = {"autoscaling": {"enabled": True, "prometheusUrl": "http://p"}}
+    assert upgrade({"worker": {"replicas": 5}}) == upgrade(scaled) == 5
+    for count in (7, 0):
+        cluster.call("PATCH", f"{path}/scale", {"spec": {"replicas": count}})
+        assert upgrade(scaled) == count

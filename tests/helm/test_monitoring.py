@@ -110,3 +110,10 @@ def test_each_alert_fires_alone_and_only_for_its_cause(tmp_path, objects, alert,
 def test_scaling_follows_the_load(tmp_path, objects, trigger, series, expected):
     series = {f"warmpath_{name}": values for name, values in series.items()}
     evaluate(tmp_path, objects, series, scaling_queries(objects)[trigger], 5, {"{}": expected})
+
+
+def test_routers_that_are_not_scraped_do_not_look_idle(tmp_path, objects):
+    """KEDA reads an empty result as 0 unless it is told otherwise."""
+    evaluate(tmp_path, objects, {}, scaling_queries(objects)["held-requests"], 5, {})
+    for trigger in find(objects, "ScaledObject")["spec"]["triggers"]:
+        assert trigger["metadata"]["ignoreNullValues"] == "false"

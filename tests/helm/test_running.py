@@ -8,11 +8,12 @@ import threading
 
 import pytest
 
-from tests.helm.control_plane import CHART, find, helm, kubectl, render
+from tests.helm.control_plane import CHART, IS_IPV6, PODS, authority, find, helm, kubectl, render
 from tests.helm.kubelet import Kubelet
 from tests.helm.service_proxy import ServiceProxy, in_background
 from tests.helm.test_chart import EVERY_OPTION
 from tests.helm.test_monitoring import panel_queries, scaling_queries
+from tests.support.kube import server_tls
 from tests.support.programs import wait_until
 from tests.support.router import CHAT, chat
 
@@ -26,7 +27,7 @@ VALUES = {
         "files": {"api-keys": {"text": f"{KEY} acme\n"}, "prices": {"text": PRICES}},
     },
     "worker": {"model": "", "device": "timing", "drain": {"delaySeconds": 1}},
-    "secrets": {"redisPassword": {"text": " a 'pass' $(word)\r\n"}},
+    "secrets": {"redisPassword": {"text": "\ufeff a 'pass' $(word)\r\n"}},
     "client": {"apiKey": {"text": KEY}},
 }
 
@@ -51,6 +52,7 @@ class Release:
         self.namespace = self.cluster.add_namespace(namespace, security)
         self.version = version
         self.kubelet.namespaces.add(namespace)
+        values = {**values, "ipv6": IS_IPV6}
         self.notes = self.helm("install", "warmpath", CHART, values=values).stdout
         service = self.cluster.call("GET", f"/api/v1/namespaces/{namespace}/services/warmpath")
         self.address = service["spec"]["clusterIP"]
@@ -67,6 +69,13 @@ class Release:
     def run_helm_test(self):
         done = self.helm("test", "warmpath", f"--timeout={PATIENCE_SECONDS}s", check=False)
         assert done.returncode == 0 and "of 4 later turns hit" in self.logs("test"), self.logs()
+
+    def run_benchmark(self, duration):
+        settings = {"duration": duration, "load": 4, "speed": 4, "context-tokens": 1024}
+        self.upgrade({"benchmark": {"enabled": True, "settings": settings}})
+        job = self.wait(lambda: self.pods("benchmark"), "the benchmark's pod")[0]
+        self.wait(lambda: job.process and job.process.popen.poll() is not None, "the benchmark")
+        assert job.process.popen.returncode == 0, self.logs("benchmark")
 
     def upgrade(self, values):
         self.helm("upgrade", "warmpath", CHART, "--reuse-values", values=values)
@@ -230,11 +239,7 @@ def test_no_request_is_lost_while_pods_scale_roll_and_are_deleted(release):
 
 
 def test_the_benchmark_job_completes(release):
-    settings = {"duration": "3s", "load": 4, "speed": 4, "context-tokens": 1024}
-    release.upgrade({"benchmark": {"enabled": True, "settings": settings}})
-    job = release.wait(lambda: release.pods("benchmark"), "the benchmark's pod")[0]
-    release.wait(lambda: job.process and job.process.popen.poll() is not None, "the benchmark")
-    assert job.process.popen.returncode == 0, release.logs("benchmark")
+    release.run_benchmark("3s")
     kubectl("wait", "-n", "fleet", "--for=condition=Complete", "job", "--all")
     print(release.logs("benchmark"))
 
@@ -268,12 +273,26 @@ def test_two_values_front_a_service_in_another_namespace(proxy, release):
         front.run_helm_test()
 
 
+def test_routers_serve_tls_with_a_private_authority(proxy, release, tmp_path):
+    server_tls(tmp_path, "DNS:warmpath.secure.svc")
+    cert, key = ({"text": (tmp_path / name).read_text()} for name in ("ca.crt", "server.key"))
+    values = {
+        "services": "fleet/warmpath-worker",
+        "router": {"files": {"tls-cert": cert, "tls-key": key}},
+        "client": {"authority": cert},
+    }
+    with Release(proxy, "secure", values) as secure:
+        secure.await_fleet(len(release.ready("worker")))
+        secure.run_helm_test()
+        secure.run_benchmark("1s")
+
+
 def test_the_director_gives_the_routers_one_address(proxy, release):
-    vip, nodes = "198.18.0.200", {address: address for address in ("198.18.0.201", "198.18.0.202")}
+    vip, nodes = str(PODS[200]), {f"node-{i}": str(PODS[i]) for i in (201, 202)}
     values = {
         "services": "fleet/warmpath-worker",
         "director": {"enabled": True, "vip": vip, "routerNodes": nodes, "replicas": 1},
-        "client": {"url": f"http://{vip}:8080"},
+        "client": {"url": f"http://{authority(vip, 8080)}"},
     }
     with Release(proxy, "bare-metal", values, security="privileged") as metal:
         metal.await_fleet(len(release.ready("worker")))

@@ -1,4 +1,5 @@
 # The fleet's totals. Each is divided by autoscaling.NAMEPerWorker, and the largest result wins.
+# The first is empty if no router is scraped, and KEDA then removes no worker.
 heldRequests: >-
   sum(avg_over_time(warmpath_held_requests{MATCHERS}[1m]))
   + sum(warmpath_demand_requests{MATCHERS})

@@ -28,6 +28,7 @@
 {{- define "warmpath.clientFiles" -}}
 {{- $files := dict -}}
 {{- with .Values.client.apiKey }}{{ $_ := set $files "api-key-file" . }}{{ end -}}
+{{- with .Values.client.authority }}{{ $_ := set $files "ca-certificates.crt" . }}{{ end -}}
 {{- toJson $files -}}
 {{- end -}}
 
@@ -87,11 +88,12 @@ annotations:
 {{- toYaml $fields -}}
 {{- end -}}
 
-{{/* Takes (list $ SUFFIX), the end of the image's name. */}}
+{{/* Takes (list $ SUFFIX [TAG]), where SUFFIX is the end of the image's name. */}}
 {{- define "warmpath.image" -}}
 {{- $root := first . -}}
 {{- $image := $root.Values.image -}}
-image: {{ print $image.repository (last .) ":" ($image.tag | default $root.Chart.AppVersion | toJson | trimAll "\"") | quote }}
+{{- $tag := coalesce (slice . 2 | first) $image.tag $root.Chart.AppVersion -}}
+image: {{ print $image.repository (index . 1) ":" (toJson $tag | trimAll "\"") | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end -}}
@@ -151,19 +153,29 @@ spec:
 {{- $client := $root.Values.client -}}
 {{- $files := include "warmpath.clientFiles" $root | fromJson -}}
 {{- $settings := index . 2 -}}
-{{- with $client.model }}{{ $settings = merge (dict) $settings (dict "model" .) }}{{ end -}}
-{{ include "warmpath.podFields" (list $root $client (dict "restartPolicy" "Never")) }}
+{{- $model := $client.model -}}
+{{- /* Workers that are scaled to zero list no model, and start for a call that names theirs. */ -}}
+{{- if and (include "warmpath.runsWorkers" $root) (not $client.url) -}}
+{{- $worker := $root.Values.worker -}}
+{{- $model = coalesce $model (get $worker.settings "served-model-name") $worker.model "timing" -}}
+{{- end -}}
+{{- with $model }}{{ $settings = merge (dict) $settings (dict "model" .) }}{{ end -}}
+{{- /* As process 1, a program with no handler for SIGTERM would go on sending for 30 s. */ -}}
+{{ include "warmpath.podFields" (list $root $client (dict "restartPolicy" "Never" "terminationGracePeriodSeconds" 1)) }}
 containers:
   - name: client
     {{- include "warmpath.image" (list $root "") | nindent 4 }}
     {{- include "warmpath.confined" . | nindent 4 }}
     command: {{ index . 1 | toJson }}
     args:
-      {{- print (include "warmpath.flags" $settings) (include "warmpath.fileFlags" $files) | trim | nindent 6 }}
+      {{- print (include "warmpath.flags" $settings) (include "warmpath.fileFlags" (pick $files "api-key-file")) | trim | nindent 6 }}
     resources: {{ last . | toJson }}
     {{- if $files }}
     volumeMounts:
       {{- include "warmpath.filesMount" . | nindent 6 }}
+      {{- if $client.authority }}
+      - {name: files, mountPath: /etc/ssl/certs, readOnly: true}
+      {{- end }}
 volumes:
   {{- include "warmpath.filesVolume" (list $root $files) | nindent 2 }}
     {{- end }}

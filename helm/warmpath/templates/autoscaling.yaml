@@ -31,6 +31,8 @@ spec:
       metadata:
         serverAddress: {{ required "autoscaling.prometheusUrl must say where KEDA finds Prometheus." $scaling.prometheusUrl | quote }}
         query: {{ $query | replace "MATCHERS" (include "warmpath.matchers" $) | toJson }}
+        # Routers that are not scraped must not look idle.
+        ignoreNullValues: "false"
         threshold: {{ get $scaling (print $name "PerWorker") | toJson | quote }}
     {{- end }}
 {{- end }}

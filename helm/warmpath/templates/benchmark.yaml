@@ -3,7 +3,7 @@
 {{- fail "The routers ask for API keys, so the benchmark needs one in client.apiKey." }}
 {{- end }}
 {{- $settings := merge (dict) .Values.benchmark.settings (dict "target" (.Values.client.url | default (include "warmpath.url" .))) }}
-{{- $metadata := include "warmpath.podMetadata" (list . "benchmark" .Values.client .Values.client.apiKey) }}
+{{- $metadata := include "warmpath.podMetadata" (list . "benchmark" .Values.client (include "warmpath.clientFiles" .)) }}
 {{- $spec := include "warmpath.clientPod" (list . (list "warmpath-bench" "burst") $settings .Values.benchmark.resources) }}
 apiVersion: batch/v1
 kind: Job

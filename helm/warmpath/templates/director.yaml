@@ -5,6 +5,11 @@
 {{- if lt (len $director.routerNodes) (int .Values.router.replicas) }}
 {{- fail "director.routerNodes must name a node for each of router.replicas." }}
 {{- end }}
+{{- if $director.settings.address }}
+{{- if gt (int $director.replicas) 1 }}{{ fail "Each director needs an address of its own, so with director.settings.address set director.replicas=1." }}{{ end }}
+{{- else if or $director.privileged (ne (contains ":" $vip) .Values.ipv6) }}
+{{- fail "director.settings.address must be a spare address: the node's own will not do on a NIC under vfio, or for a VIP of the other IP family." }}
+{{- end }}
 {{- $own := dict "vip" (printf (ternary "[%s]:8080" "%s:8080" (contains ":" $vip)) $vip) "backend" (values $director.routerNodes | sortAlpha) }}
 {{- $_ := set $own "admin" (ternary "[::]:9091" ":9091" .Values.ipv6) }}
 {{- $fields := include "warmpath.nodeAffinity" (list . "NotIn") | fromYaml }}
@@ -27,7 +32,7 @@ spec:
       {{- include "warmpath.podFields" (list . $director $fields) | nindent 6 }}
       containers:
         - name: director
-          {{- include "warmpath.image" (list . "-director") | nindent 10 }}
+          {{- include "warmpath.image" (list . "-director" $director.imageTag) | nindent 10 }}
           securityContext:
             readOnlyRootFilesystem: true
             {{- if $director.privileged }}

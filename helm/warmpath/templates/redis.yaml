@@ -22,13 +22,13 @@ spec:
         - name: redis
           {{- include "warmpath.image" (list . "") | nindent 10 }}
           {{- include "warmpath.confined" . | nindent 10 }}
-          # `read` trims the password as the routers do.
+          # The password is read as the routers read it: without a byte order mark or outer spaces.
           command:
             - sh
             - -c
             - >-
               exec redis-server --save '' --maxmemory {{ int $redis.maxMemoryMib }}mb --maxmemory-policy allkeys-lru
-              --requirepass "$$(tr -d '\r' < /etc/warmpath/redis-password-file | { read -r line; printf %s "$$line"; })"
+              --requirepass "$$(sed -n 's/^\xef\xbb\xbf//; s/^\s*//; s/\s*$$//; /./p' /etc/warmpath/redis-password-file)"
           ports:
             - {name: redis, containerPort: 6379}
           readinessProbe:

@@ -15,7 +15,9 @@
 {{- $selector := dict "matchLabels" (include "warmpath.selector" $self | fromYaml) }}
 {{- $spread = append $spread (dict "topologyKey" . "maxSkew" 1 "whenUnsatisfiable" "ScheduleAnyway" "labelSelector" $selector) }}
 {{- end }}
-{{- $fields := dict "automountServiceAccountToken" true "topologySpreadConstraints" $spread }}
+{{- $fields := dict "serviceAccountName" (include "warmpath.nameOf" $self) "topologySpreadConstraints" $spread }}
+{{- $_ := set $fields "automountServiceAccountToken" (not (empty (get $own "k8s-service"))) }}
+{{- $_ := set $fields "terminationGracePeriodSeconds" (include "warmpath.graceSeconds" $router.drain | int) }}
 {{- if .Values.director.enabled }}
 {{- $fields = merge $fields (include "warmpath.directedRouter" . | fromYaml) }}
 {{- end }}
@@ -40,8 +42,6 @@ spec:
       {{- include "warmpath.podMetadata" (list . "router" $router $files) | nindent 6 }}
     spec:
       {{- include "warmpath.podFields" (list . $router $fields) | nindent 6 }}
-      serviceAccountName: {{ include "warmpath.nameOf" $self | quote }}
-      terminationGracePeriodSeconds: {{ include "warmpath.graceSeconds" $router.drain }}
       containers:
         - name: router
           {{- include "warmpath.image" (list . "") | nindent 10 }}

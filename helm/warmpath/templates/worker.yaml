@@ -7,7 +7,7 @@
 {{- else if ne $worker.device "timing" }}
 {{- fail "worker.model must name a model, or `services` an existing Service." }}
 {{- end }}
-{{- $fields := dict }}
+{{- $fields := dict "terminationGracePeriodSeconds" (include "warmpath.graceSeconds" $worker.drain | int) }}
 {{- $resources := deepCopy $worker.resources }}
 {{- if eq $worker.device "cuda" }}
 {{- $_ := set $fields "tolerations" (list (dict "key" "nvidia.com/gpu" "operator" "Exists" "effect" "NoSchedule")) }}
@@ -20,6 +20,11 @@ metadata:
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ int $worker.replicas }}
+  {{- else }}
+  {{- /* An upgrade that dropped the field would cut the fleet to one worker. */}}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "warmpath.nameOf" $self) }}
+  replicas: {{ int .spec.replicas }}
+  {{- end }}
   {{- end }}
   progressDeadlineSeconds: {{ add $worker.startupSeconds $worker.drain.timeoutSeconds 600 }}
   strategy:
@@ -32,7 +37,6 @@ spec:
       {{- include "warmpath.podMetadata" (list . "worker" $worker $worker.hubToken) | nindent 6 }}
     spec:
       {{- include "warmpath.podFields" (list . $worker $fields) | nindent 6 }}
-      terminationGracePeriodSeconds: {{ include "warmpath.graceSeconds" $worker.drain }}
       containers:
         - name: worker
           {{- include "warmpath.image" (list . "-worker") | nindent 10 }}

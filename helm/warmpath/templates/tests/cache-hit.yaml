@@ -1,10 +1,6 @@
 {{- $settings := dict "url" (.Values.client.url | default (include "warmpath.url" .)) "wait" "4m" }}
-{{- /* Workers that are scaled to zero list no model, and start for a call that names theirs. */}}
-{{- if and (include "warmpath.runsWorkers" .) (not .Values.client.model) }}
-{{- $_ := set $settings "model" (get .Values.worker.settings "served-model-name" | default .Values.worker.model | default "timing") }}
-{{- end }}
 {{- $resources := dict "requests" (dict "cpu" "50m" "memory" "64Mi") "limits" (dict "memory" "128Mi") }}
-{{- $metadata := include "warmpath.podMetadata" (list . "test" .Values.client .Values.client.apiKey) | fromYaml }}
+{{- $metadata := include "warmpath.podMetadata" (list . "test" .Values.client dict) | fromYaml }}
 {{- $_ := merge $metadata.annotations (dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation") }}
 apiVersion: v1
 kind: Pod
