@@ -94,6 +94,7 @@ static void submit(struct trial *trial)
     trial->unused = call->next;
     write_prompt(trial, call);
     double before_us = clock_fine_us();
+    route_prefetch(trial->route, &call->key);
     enum route_decision decision = route_submit(trial->route, &call->request, trial->now_us);
     trial->arrivals.us[trial->arrivals.count++] = clock_fine_us() - before_us;
     if (decision == ROUTE_SENT)

@@ -243,7 +243,7 @@ int verb_eviction(int argc, char **argv)
         .summary = "Replays traces, or else the built-in workloads, through one cache under each "
                    "eviction policy.\n`predicted` is the share of requests whose hit was within "
                    "two key blocks of what the\nworker's events promised when they arrived.",
-        .examples = "warmpath-bench eviction conversation_trace.jsonl agent_traces/",
+        .examples = "  warmpath-bench eviction conversation_trace.jsonl agent_traces/",
         .specs = specs,
         .count = COUNT(specs),
         .operands = &traces,

@@ -8,13 +8,20 @@
 enum { HELD_MAX = 10000 };
 
 #define SCRAPE_US (50 * MILLISECOND_US)
-/* What is published at one tick is delivered at the next. */
+/* As in router/upstream/sharing.c: a router publishes at each of its ticks, and at once when it
+ * sends a prompt after a tick without one. */
 #define SHARE_US (10 * MILLISECOND_US)
+/* What is published at once still takes this long through Redis. */
+#define TRANSIT_US MILLISECOND_US
 
 struct replica {
     struct route *route;
     struct route_group *group;
     struct route_load *published; /* for each worker */
+    int64_t tick_us, urgent_us, published_us;
+    bool quiet;         /* its last update had no prompt */
+    bool has_prompts;   /* that it has not published */
+    size_t unpublished; /* where those may begin in the log */
 };
 
 struct sent {
@@ -26,11 +33,10 @@ struct routers {
     struct balancer_setup setup;
     uint64_t random;
     uint64_t scrapes;
-    int64_t scrape_at_us, share_at_us;
+    int64_t scrape_at_us;
 
-    /* A log of all that was sent, and how much of it the others know or will at the next tick. */
-    struct sent *sent;
-    size_t sent_count, published_count, delivered_count;
+    struct sent *sent; /* a log of all */
+    size_t sent_count;
     struct key key;
     struct replica replicas[];
 };
@@ -43,6 +49,7 @@ static struct routers *routers_of(struct balancer *balancer)
 static void note_sent(struct routers *routers, struct sim_call *call)
 {
     call->sample->worker = call->route.worker;
+    routers->replicas[call->router].has_prompts = true;
     routers->sent[routers->sent_count++] =
         (struct sent){call->router, call->route.worker, call->sample->request};
 }
@@ -79,56 +86,72 @@ static void scrape(struct routers *routers, int64_t now_us)
     routers->scrape_at_us = (int64_t)routers->scrapes * SCRAPE_US / fleet->workers;
 }
 
-static void share_load(struct routers *routers, uint32_t worker, int64_t now_us)
+static void publish_load(struct routers *routers, struct replica *from, uint32_t worker,
+                         int64_t now_us)
 {
     struct replica *replicas = routers->replicas, *end = replicas + routers->setup.fleet->routers;
-    for (struct replica *replica = replicas; replica < end; replica++) {
+    struct route_worker_view view;
+    route_worker_view(from->route, worker, now_us, &view);
+    from->published[worker] = view.load;
+    for (struct replica *to = replicas; to < end; to++) {
+        if (to == from)
+            continue;
         struct route_load sum = {0};
         for (const struct replica *other = replicas; other < end; other++) {
-            if (other == replica)
-                continue;
-            sum.in_flight += other->published[worker].in_flight;
-            sum.backlog_us += other->published[worker].backlog_us;
-            sum.active_tokens += other->published[worker].active_tokens;
-            sum.new_conversations += other->published[worker].new_conversations;
+            struct route_load load = other->published[worker];
+            load.backlog_us = MAX(load.backlog_us - (now_us - other->published_us), 0);
+            if (other != to)
+                route_load_add(&sum, &load);
         }
-        route_remote_load(replica->route, worker, &sum, now_us);
-    }
-    for (struct replica *replica = replicas; replica < end; replica++) {
-        struct route_worker_view view;
-        route_worker_view(replica->route, worker, now_us, &view);
-        replica->published[worker] = view.load;
+        route_remote_load(to->route, worker, &sum, now_us);
     }
 }
 
-static void share(struct routers *routers, int64_t now_us)
+static void publish(struct routers *routers, uint32_t router, int64_t now_us)
 {
     const struct fleet *fleet = routers->setup.fleet;
-    while (routers->delivered_count < routers->published_count) {
-        const struct sent *sent = &routers->sent[routers->delivered_count++];
-        if (prompt_build_key(routers->setup.workload, sent->request, &routers->key))
+    struct replica *replica = &routers->replicas[router];
+    while (replica->unpublished < routers->sent_count) {
+        const struct sent *sent = &routers->sent[replica->unpublished++];
+        if (sent->router != router ||
+            prompt_build_key(routers->setup.workload, sent->request, &routers->key))
             continue;
         for (uint32_t i = 0; i < fleet->routers; i++)
-            if (i != sent->router)
+            if (i != router)
                 route_remote_sent(routers->replicas[i].route, sent->worker, routers->key.blocks,
                                   routers->key.count);
     }
-    routers->published_count = routers->sent_count;
+    replica->quiet = !replica->has_prompts;
+    replica->has_prompts = false;
+    replica->published_us = now_us;
     for (uint32_t worker = 0; worker < fleet->workers; worker++)
-        share_load(routers, worker, now_us);
-    routers->share_at_us = now_us + SHARE_US;
+        publish_load(routers, replica, worker, now_us);
+}
+
+/* Returns when the router must next be asked. */
+static int64_t share(struct routers *routers, uint32_t router, int64_t now_us)
+{
+    struct replica *replica = &routers->replicas[router];
+    if (replica->quiet && replica->has_prompts)
+        replica->urgent_us = MIN(replica->urgent_us, now_us + TRANSIT_US);
+    if (MIN(replica->tick_us, replica->urgent_us) <= now_us) {
+        publish(routers, router, now_us);
+        replica->urgent_us = INT64_MAX;
+        replica->tick_us += replica->tick_us <= now_us ? SHARE_US : 0;
+        return now_us;
+    }
+    return MIN(replica->tick_us, replica->urgent_us);
 }
 
 static struct sim_call *next(struct balancer *balancer, int64_t now_us)
 {
     struct routers *routers = routers_of(balancer);
+    uint32_t count = routers->setup.fleet->routers;
     while (routers->scrape_at_us <= now_us)
         scrape(routers, now_us);
-    if (routers->share_at_us <= now_us)
-        share(routers, now_us);
 
-    balancer->wake_us = MIN(routers->scrape_at_us, routers->share_at_us);
-    for (uint32_t i = 0; i < routers->setup.fleet->routers; i++) {
+    balancer->wake_us = routers->scrape_at_us;
+    for (uint32_t i = 0; i < count; i++) {
         struct route_request *request = route_next(routers->replicas[i].route, now_us);
         if (request) {
             struct sim_call *call = CONTAINER_OF(request, struct sim_call, route);
@@ -136,6 +159,10 @@ static struct sim_call *next(struct balancer *balancer, int64_t now_us)
             return call;
         }
         balancer->wake_us = MIN(balancer->wake_us, route_wake_us(routers->replicas[i].route));
+    }
+    for (uint32_t i = 0; count > 1 && i < count; i++) {
+        int64_t at_us = share(routers, i, now_us);
+        balancer->wake_us = MIN(balancer->wake_us, at_us);
     }
     return NULL;
 }
@@ -204,11 +231,13 @@ struct balancer *routers_new(const struct balancer_setup *setup, enum route_poli
         submit, next, first_token, finish, fleet->events ? block : NULL, routers_free, 0};
     routers->setup = *setup;
     routers->random = setup->seed;
-    routers->share_at_us = fleet->routers > 1 ? 0 : INT64_MAX;
     routers->sent = calloc(setup->workload->request_count + 1, sizeof *routers->sent);
     bool started = routers->sent;
-    for (uint32_t i = 0; started && i < fleet->routers; i++)
+    for (uint32_t i = 0; started && i < fleet->routers; i++) {
+        routers->replicas[i].tick_us = SHARE_US * i / fleet->routers;
+        routers->replicas[i].urgent_us = INT64_MAX;
         started = start_replica(&routers->replicas[i], setup, policy);
+    }
     if (started)
         return &routers->balancer;
     routers_free(&routers->balancer);

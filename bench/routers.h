@@ -1,5 +1,6 @@
 /* The real routing core as a balancer. It sees only what it would see live: first tokens, the usage
- * in replies, a scrape of each worker every 50 ms, and other routers' news 10 to 20 ms late. */
+ * in replies, a scrape of each worker every 50 ms, and other routers' news as sharing through Redis
+ * gives it. */
 #pragma once
 
 #include "bench/balancer.h"

@@ -7,6 +7,8 @@
 /* No member carries much more than this many times the mean. */
 #define LOAD_BOUND 1.125
 
+enum { GUESSES = 3 };
+
 struct ring_point {
     uint64_t place;
     uint32_t member;
@@ -60,15 +62,20 @@ void ring_free(struct ring *ring)
 
 size_t ring_find(const struct ring *ring, uint64_t key)
 {
-    size_t low = 0, high = ring->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (ring->points[middle].place < key)
-            low = middle + 1;
-        else
-            high = middle;
+    /* Places are spread evenly, so a distance in places tells about how many points lie between. A
+     * binary search would wait for memory at each of its steps. */
+    double points_per_place = (double)ring->count / 0x1p64, guess = (double)key * points_per_place;
+    size_t position = 0;
+    for (int step = 0; step < GUESSES; step++) {
+        position = (size_t)MIN(MAX(guess, 0), (double)(ring->count - 1));
+        guess = (double)position +
+                ((double)key - (double)ring->points[position].place) * points_per_place;
     }
-    return low < ring->count ? low : 0;
+    while (position && ring->points[position - 1].place >= key)
+        position--;
+    while (position < ring->count && ring->points[position].place < key)
+        position++;
+    return position < ring->count ? position : 0;
 }
 
 uint32_t ring_step(const struct ring *ring, size_t *position)

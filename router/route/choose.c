@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "common/random.h"
+#include "common/resident.h"
 #include "router/route/state.h"
 
 enum {
@@ -11,13 +12,12 @@ enum {
      */
     HOLDERS_MAX = 6,
     RING_CANDIDATES = 4,
-    CACHE_LINE_BYTES = 64,
     /* Further copies are no harder to justify, or a large fleet would never get them all. */
     COPIES_COUNTED_MAX = 4,
 };
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
-#define OWN_COST_WEIGHT 12.0
+#define OWN_COST_WEIGHT 7.0
 /* The chance that blocks which are only just believed evicted are still there. */
 #define HOPE 0.15
 /* What a copy of a hot prefix must earn, against its cost. */
@@ -27,15 +27,17 @@ enum {
 /* Scores this close are as good as equal. */
 #define NEAR_WORK (0.5 * COST_CHUNK_TOKENS)
 
-/* Routers see a worker open at the same moment, and none knows the others' queues. So a request
- * waits this share of its own cost from then on, and the cheapest takes the worker. */
-#define BACKOFF 0.1
+/* Routers see a worker open at the same moment. So that they do not all take it, a request waits a
+ * share of its own cost from then on, and longer if another router holds one that ranks before it.
+ * That one may not want the worker after all, so even then the wait has an end. */
+#define BACKOFF 0.05
+#define BACKOFF_BEHIND 0.4
 
 /* Headroom grows with a request's work, in multiples of the usual, and with the work that is held,
  * in chunks a worker. */
-#define HEADROOM_MAX 0.7
-#define DEAR_FROM 1.5
-#define DEAR_FULLY 3.0
+#define HEADROOM_MAX 0.8
+#define DEAR_FROM 1.75
+#define DEAR_FULLY 3.5
 #define STRAINED_FROM 50.0
 #define STRAINED_FULLY 110.0
 
@@ -51,6 +53,8 @@ struct contest {
     int64_t now_us;
     double tokens_per_weight;
     struct hot_prefix hot;
+    double hot_backlog_work; /* the least on a worker that holds it */
+    bool crowded;
     uint32_t guess, known_blocks, best_blocks, hot_copies;
     size_t count;
     struct candidate *candidates;
@@ -76,21 +80,31 @@ static bool is_new(const struct contest *contest)
     return contest->known_blocks <= contest->hot.blocks;
 }
 
-static bool is_open(const struct route *route, uint32_t number, int64_t now_us)
+static bool is_open(const struct route *route, uint32_t number)
 {
-    return route->opens_at_us[number] <= now_us &&
+    return doors_is_open(&route->doors, number) &&
            route->workers[number].reserved_in_round != route->rounds;
 }
 
-struct openings choice_openings(const struct route *route, const struct route_group *group,
-                                int64_t now_us)
+struct openings choice_openings(const struct route *route, const struct route_group *group)
 {
     struct openings openings = {0};
-    uint32_t count = group->serving_count, position = count ? group->turn % count : 0;
-    for (uint32_t left = count; left && openings.count < COUNT(openings.workers); left--) {
-        if (is_open(route, group->serving[position], now_us))
-            openings.workers[openings.count++] = group->serving[position];
-        position = position + 1 < count ? position + 1 : 0;
+    if (!group->serving_count)
+        return openings;
+    /* Once round from the worker whose turn it is, so its word comes twice, half each time. */
+    uint32_t first = group->serving[group->turn % group->serving_count];
+    uint32_t words = howmany(route->worker_limit, 64), word = first / 64;
+    uint64_t from_first = UINT64_MAX << (first % 64);
+    for (uint32_t step = 0; step <= words; step++, word = word + 1 < words ? word + 1 : 0) {
+        uint64_t half = !step ? from_first : step == words ? ~from_first : UINT64_MAX;
+        for (uint64_t bits = route->doors.open[word] & group->serves[word] & half; bits;
+             bits &= bits - 1) {
+            uint32_t number = 64 * word + (uint32_t)__builtin_ctzll(bits);
+            if (is_open(route, number))
+                openings.workers[openings.count++] = number;
+            if (openings.count == COUNT(openings.workers))
+                return openings;
+        }
     }
     return openings;
 }
@@ -151,28 +165,48 @@ static double headroom(const struct contest *contest, double work)
     return HEADROOM_MAX * dearness * strain;
 }
 
+/* What a copy of the hot prefix counts as. The continuations that each copy has had share it. */
+static double investment_in(const struct contest *contest, double copy_work)
+{
+    double copies = MIN(contest->hot_copies, COPIES_COUNTED_MAX), had = contest->hot.continuations;
+    if (had >= HOT_PROVEN_CONTINUATIONS * (copies + 1) / 2)
+        return 0;
+    /* Nor does it spare this request any wait that is shorter than the copying. */
+    return COPY_WEIGHT * copy_work * copies / had +
+           (copies ? MIN(copy_work, contest->hot_backlog_work) : 0);
+}
+
+/* When a request of this much work has let other routers go first for long enough. */
+static int64_t turn_at_us(const struct contest *contest, uint32_t number, double work)
+{
+    const struct worker *worker = &contest->route->workers[number];
+    const struct route_load *remote = &worker->remote;
+    if (!worker->gate.queues || (!remote->in_flight && !remote->holds))
+        return 0;
+    bool behind = remote->holds && remote->held_rank < rank_of(contest->route, contest->request,
+                                                               work, contest->now_us);
+    return contest->route->doors.doors[number].opened_us +
+           (int64_t)((behind ? BACKOFF_BEHIND : BACKOFF) * worker->cost->us[COST_TOKEN] * work);
+}
+
 static void judge(const struct contest *contest, struct candidate *candidate)
 {
     struct route *route = contest->route;
     struct choice *choice = &candidate->choice;
     struct worker *worker = &route->workers[choice->worker];
-    double ahead = worker_backlog_work(worker, contest->now_us) + worker->parked_work;
+    bool open = is_open(route, choice->worker);
+    /* Those parked on an open worker are behind this request, or it would not be looked at. */
+    double ahead = worker_backlog_work(worker, contest->now_us) + (open ? 0 : worker->parked_work);
     double own = cost_work(&route->cost, choice->prefill), investment = 0;
     bool has_room = worker_has_room(worker, choice->pinned_tokens, headroom(contest, own));
-    bool open = is_open(route, choice->worker, contest->now_us);
-    if (open && worker->remote.in_flight && worker->gate.queues)
-        choice->turn_at_us = route->opens_at_us[choice->worker] +
-                             (int64_t)(BACKOFF * worker->cost->us[COST_TOKEN] * own);
+    choice->turn_at_us = open ? turn_at_us(contest, choice->worker, own) : 0;
     choice->may_leave = open && has_room && choice->turn_at_us <= contest->now_us;
 
-    /* Copying a hot prefix is an investment, which the continuations that each copy has had share.
-     */
     if (choice->matched_blocks < contest->hot.blocks) {
         double hot_tokens = tokens_through(contest, contest->hot.blocks);
         double copy = cost_work(&route->cost, prefill_between(choice->cached_tokens, hot_tokens));
         own -= copy;
-        investment = COPY_WEIGHT * copy * MIN(contest->hot_copies, COPIES_COUNTED_MAX) /
-                     contest->hot.continuations;
+        investment = investment_in(contest, copy);
     }
     if (choice->hoped_tokens > choice->cached_tokens &&
         choice->matched_blocks >= contest->hot.blocks)
@@ -197,9 +231,7 @@ static void enter(struct contest *contest, uint32_t number)
     contest->candidates[contest->count++].choice.worker = number;
     if (contest->request->group->serving_count <= CANDIDATES_MAX)
         return;
-    for (size_t offset = 0; offset < offsetof(struct worker, own_cost.products);
-         offset += CACHE_LINE_BYTES)
-        __builtin_prefetch((const char *)&route->workers[number] + offset);
+    resident_prefetch(&route->workers[number], offsetof(struct worker, own_cost.products));
     index_prefetch(route->index, number, contest->request->key, contest->hot.blocks);
 }
 
@@ -214,7 +246,17 @@ static uint64_t ring_key(const struct contest *contest)
                                             : random_next(&turn);
 }
 
-static void enter_candidates(struct contest *contest, const struct openings *openings)
+static void enter_holders(struct contest *contest)
+{
+    uint32_t holders[HOLDERS_MAX];
+    size_t count = index_holders(contest->route->index, contest->request->key, contest->hot.blocks,
+                                 holders, HOLDERS_MAX);
+    for (size_t i = 0; i < count; i++)
+        if (is_eligible(contest, holders[i]))
+            enter(contest, holders[i]);
+}
+
+static void enter_others(struct contest *contest, const struct openings *openings)
 {
     const struct route_group *group = contest->request->group;
     if (group->serving_count <= CANDIDATES_MAX) {
@@ -222,17 +264,17 @@ static void enter_candidates(struct contest *contest, const struct openings *ope
             enter(contest, group->serving[i]);
         return;
     }
-    size_t position = ring_find(&group->ring, ring_key(contest));
-    while (contest->count < RING_CANDIDATES)
-        enter(contest, ring_step(&group->ring, &position));
     for (size_t i = 0; i < openings->count; i++)
         enter(contest, openings->workers[i]);
-    uint32_t holders[HOLDERS_MAX];
-    size_t count =
-        index_holders(contest->route->index, contest->request->key, holders, HOLDERS_MAX);
-    for (size_t i = 0; i < count; i++)
-        if (is_eligible(contest, holders[i]))
-            enter(contest, holders[i]);
+    /* Among so many another opens at any moment, so none is worth waiting for. The ranks of an
+     * engine that has been tried may be most of the ring. */
+    size_t position = ring_find(&group->ring, ring_key(contest));
+    for (size_t step = 0; step < RING_CANDIDATES || (!contest->count && step < group->ring.count);
+         step++) {
+        uint32_t number = ring_step(&group->ring, &position);
+        if (!contest->count || doors_is_open(&contest->route->doors, number))
+            enter(contest, number);
+    }
 }
 
 static double conversations_on(const struct route *route, uint32_t number)
@@ -304,17 +346,48 @@ static const struct candidate *lowest_score(const struct candidate **near, size_
     return best;
 }
 
-static struct choice choose_by_cache(struct contest *contest, const struct openings *openings)
+static const struct candidate *best_unqueued(const struct contest *contest,
+                                             const struct candidate *otherwise)
 {
-    const struct route_group *group = contest->request->group;
-    contest->hot = hot_find(&group->hot, contest->request->key, group->serving_count);
-    contest->route->choices++;
-    enter_candidates(contest, openings);
+    const struct candidate *best = NULL, *end = contest->candidates + contest->count;
+    for (const struct candidate *candidate = contest->candidates; candidate < end; candidate++) {
+        const struct worker *worker = &contest->route->workers[candidate->choice.worker];
+        if (candidate->choice.may_leave && worker_may_not_queue(worker, contest->now_us) &&
+            (!best || candidate->score < best->score))
+            best = candidate;
+    }
+    return best ? best : otherwise;
+}
+
+/* Whether its cache makes it better than an idle worker that lacks that. */
+static bool is_worth_waiting_for(const struct contest *contest, const struct candidate *chosen)
+{
+    const struct cost *cost = &contest->route->cost;
+    if (chosen->choice.matched_blocks < contest->known_blocks)
+        return false;
+    double hot_tokens = tokens_through(contest, contest->hot.blocks);
+    double idle_score = OWN_COST_WEIGHT *
+                        cost_work(cost, prefill_between(hot_tokens, chosen->choice.prompt_tokens));
+    if (!is_new(contest))
+        return chosen->score < idle_score;
+    return contest->hot_copies && contest->hot_copies < contest->count &&
+           chosen->score <
+               idle_score + investment_in(contest, cost_work(cost, prefill_between(0, hot_tokens)));
+}
+
+/* The best of those entered so far, of which those from `first` on are new. */
+static struct choice decide(struct contest *contest, size_t first)
+{
     contest->guess = contest->hot.blocks;
-    for (size_t i = 0; i < contest->count; i++) {
+    for (size_t i = first; i < contest->count; i++) {
         struct choice *choice = &contest->candidates[i].choice;
         *choice = price(contest, choice->worker);
-        contest->hot_copies += choice->matched_blocks >= contest->hot.blocks;
+        if (!contest->hot.blocks || choice->matched_blocks < contest->hot.blocks)
+            continue;
+        double backlog =
+            worker_backlog_work(&contest->route->workers[choice->worker], contest->now_us);
+        contest->hot_backlog_work =
+            contest->hot_copies++ ? MIN(contest->hot_backlog_work, backlog) : backlog;
     }
     for (size_t i = 0; i < contest->count; i++)
         judge(contest, &contest->candidates[i]);
@@ -325,15 +398,35 @@ static struct choice choose_by_cache(struct contest *contest, const struct openi
         return (struct choice){.worker = ROUTE_NO_WORKER};
     const struct candidate *chosen =
         is_new(contest) ? place_new(contest, near, count) : lowest_score(near, count);
+    bool beats_idle = is_worth_waiting_for(contest, chosen);
+    if (contest->crowded && !beats_idle && !chosen->choice.may_leave)
+        chosen = best_unqueued(contest, chosen);
     struct choice choice = chosen->choice;
     choice.is_new = is_new(contest);
-
-    struct prefill afresh =
-        prefill_between(tokens_through(contest, contest->hot.blocks), choice.prompt_tokens);
-    choice.beats_idle = !choice.is_new && choice.matched_blocks == contest->known_blocks &&
-                        chosen->score < OWN_COST_WEIGHT * cost_work(&contest->route->cost, afresh);
+    choice.beats_idle = beats_idle;
     choice.known_blocks = contest->known_blocks;
     choice.best_blocks = contest->best_blocks;
+    return choice;
+}
+
+static struct choice choose_by_cache(struct contest *contest, const struct openings *openings)
+{
+    const struct route_group *group = contest->request->group;
+    contest->hot = hot_find(&group->hot, contest->request->key, group->serving_count);
+    contest->route->choices++;
+    if (group->serving_count > CANDIDATES_MAX) {
+        enter_holders(contest);
+        struct choice choice = decide(contest, 0);
+        if (choice.beats_idle && !choice.is_new)
+            return choice;
+    }
+    size_t holders = contest->count;
+    contest->crowded = openings->crowded;
+    enter_others(contest, openings);
+    struct choice choice = decide(contest, holders);
+    /* In a large fleet, looking at it again at every opening would cost more than it gains. */
+    choice.beats_idle |= holders && !choice.is_new &&
+                         choice.matched_blocks == choice.known_blocks && openings->count;
     return choice;
 }
 
@@ -391,7 +484,7 @@ uint32_t choice_best_blocks(struct route *route, const struct route_request *req
     struct contest contest = {.route = route, .request = request};
     contest.hot = hot_find(&group->hot, request->key, MAX(group->serving_count, 1));
     uint32_t holders[HOLDERS_MAX];
-    for (size_t i = index_holders(route->index, request->key, holders, HOLDERS_MAX); i--;) {
+    for (size_t i = index_holders(route->index, request->key, 0, holders, HOLDERS_MAX); i--;) {
         if (!group->members[holders[i]] || price(&contest, holders[i]).cached_blocks <= best)
             continue;
         best = contest.best_blocks;

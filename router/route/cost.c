@@ -1,6 +1,13 @@
 #include "router/route/cost.h"
 
-enum { MEMORY_SAMPLES = 128, SWEEPS = 24, SAMPLES_BEFORE_CLIPPING = 4 };
+enum {
+    MEMORY_SAMPLES = 128,
+    SWEEPS = 24,
+    SAMPLES_BEFORE_CLIPPING = 4,
+    /* Once there are many samples one more moves the fit little, and solving is the dear part. */
+    SAMPLES_ALWAYS_SOLVED = 64,
+    SAMPLES_PER_SOLVE = 16,
+};
 
 /* The context at which attention costs as much as the rest of a token. It belongs to a model's
  * shape, not to a device's speed: the usual value steadies the fit while prompts are all alike. */
@@ -74,5 +81,6 @@ void cost_learn(struct cost *cost, const struct cost_sample *sample)
         for (int j = 0; j < COST_TERMS; j++)
             cost->products[i][j] = kept * cost->products[i][j] + weight * terms[i] * terms[j];
     }
-    solve(cost);
+    if (cost->samples < SAMPLES_ALWAYS_SOLVED || cost->samples % SAMPLES_PER_SOLVE == 0)
+        solve(cost);
 }

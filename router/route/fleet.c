@@ -1,7 +1,9 @@
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "common/resident.h"
 #include "router/route/state.h"
 
 static_assert((int)ROUTE_WORKERS_MAX <= (int)INDEX_WORKERS_MAX, "the index must name every worker");
@@ -13,7 +15,7 @@ const char *const route_policy_names[] = {"cache-aware", "round-robin", "least-l
 
 struct route *route_new(const struct route_config *config)
 {
-    struct route *route = calloc(1, sizeof *route);
+    struct route *route = resident_alloc(sizeof *route);
     if (!route)
         return NULL;
     route->config = *config;
@@ -22,8 +24,8 @@ struct route *route_new(const struct route_config *config)
     list_init(&route->groups);
     list_init(&route->released);
     route->index = index_new(config->index_bytes);
-    if (!route->index) {
-        free(route);
+    if (!route->index || doors_init(&route->doors)) {
+        route_free(route);
         return NULL;
     }
     return route;
@@ -43,17 +45,19 @@ void route_free(struct route *route)
         return;
     LIST_EACH (link, &route->groups)
         group_destroy(CONTAINER_OF(link, struct route_group, link));
+    for (uint32_t worker = 0; worker < route->worker_limit; worker++)
+        parking_free(route, worker);
+    doors_free(&route->doors);
     index_free(route->index);
     free(route);
 }
 
 void fleet_refresh(struct route *route, uint32_t worker, int64_t now_us)
 {
-    int64_t at_us = worker_opens_at_us(&route->workers[worker]);
-    route->opens_at_us[worker] = at_us > now_us ? at_us : MIN(route->opens_at_us[worker], now_us);
-    if (at_us > now_us)
-        route->wake_us = MIN(route->wake_us, at_us);
-    route->changed = true;
+    bool was_open = doors_is_open(&route->doors, worker);
+    if (doors_set(&route->doors, worker, worker_opens_at_us(&route->workers[worker]), now_us))
+        parking_call_first(route, worker, now_us);
+    route->changed |= was_open || doors_is_open(&route->doors, worker);
 }
 
 /* ---- Groups ---- */
@@ -127,6 +131,7 @@ static void start_serving(struct route *route, struct route_group *group, uint32
         worker_start_cold(worker, mean > 0, others_queue);
     }
     group->serving[group->serving_count++] = number;
+    group->serves[number / 64] |= UINT64_C(1) << (number % 64);
 }
 
 static void update_serving(struct route *route, struct route_group *group, uint32_t number)
@@ -141,7 +146,8 @@ static void update_serving(struct route *route, struct route_group *group, uint3
         start_serving(route, group, number);
     } else {
         ring_remove(&group->ring, number);
-        schedule_unpark_all(route, number);
+        parking_call_all(route, number);
+        group->serves[number / 64] &= ~(UINT64_C(1) << (number % 64));
         group->serving[position] = group->serving[--group->serving_count];
     }
     recount_conversations(route, group);
@@ -163,11 +169,9 @@ uint32_t route_worker_add(struct route *route, uint64_t identity)
         struct worker *worker = &route->workers[number];
         if (worker->added || worker->in_flight)
             continue;
-        bool listed = worker->listed;
         worker_init(worker, identity, &route->cost);
-        worker->listed = listed;
         worker->engine = number;
-        route->opens_at_us[number] = 0;
+        doors_set(&route->doors, number, 0, 0);
         route->worker_limit = MAX(route->worker_limit, number + 1);
         route_worker_set_exact(route, number, false);
         route_worker_forget(route, number);
@@ -262,9 +266,11 @@ void route_worker_view(struct route *route, uint32_t number, int64_t now_us,
 {
     struct worker *worker = &route->workers[number];
     backlog_advance(&worker->backlog, worker->cost, now_us);
+    double held_rank = schedule_best_rank(route, number);
     *view = (struct route_worker_view){
         .load = {worker->in_flight, (int64_t)backlog_us(&worker->backlog, worker->cost, now_us),
-                 worker->active_tokens, worker->new_conversations},
+                 worker->pinned_tokens, worker->new_conversations, isfinite(held_rank),
+                 isfinite(held_rank) ? held_rank : 0},
         .remote = worker->remote,
         .report = worker->report,
         .indexed_tokens = index_weight(route->index, number) / KEY_TOKEN_WEIGHT,
@@ -273,6 +279,17 @@ void route_worker_view(struct route *route, uint32_t number, int64_t now_us,
 }
 
 /* ---- Other routers ---- */
+
+void route_load_add(struct route_load *sum, const struct route_load *load)
+{
+    sum->in_flight += load->in_flight;
+    sum->backlog_us += load->backlog_us;
+    sum->active_tokens += load->active_tokens;
+    sum->new_conversations += load->new_conversations;
+    if (load->holds && (!sum->holds || load->held_rank < sum->held_rank))
+        sum->held_rank = load->held_rank;
+    sum->holds |= load->holds;
+}
 
 void route_remote_load(struct route *route, uint32_t worker, const struct route_load *load,
                        int64_t now_us)

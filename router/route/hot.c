@@ -3,6 +3,7 @@
 enum {
     WINDOW_REQUESTS = 512, /* then the counts of requests and uses are halved */
     CONTINUATIONS_MIN = 4,
+    VICTIMS_SEARCHED = 8,
     /* The window is too short to measure a smaller share than one in this many. */
     SHARE_DIVISOR_MAX = 32,
     WEIGHT_PER_EARLY_USE = 400 * KEY_TOKEN_WEIGHT,
@@ -17,11 +18,12 @@ static bool starts_with(const struct key *key, const struct hot_prefix *prefix)
            key->blocks[prefix->blocks - 1].hash == prefix->hash;
 }
 
-/* The least used, taking turns among equals so that a new entry has time to be used again. */
+/* The least used of the next few, taking turns among equals so that a new entry has time to be used
+ * again. */
 static struct hot_prefix *victim(struct hot *hot)
 {
     uint32_t least = hot->next_victim;
-    for (uint32_t step = 1; step < HOT_TRACKED; step++) {
+    for (uint32_t step = 1; step < VICTIMS_SEARCHED; step++) {
         uint32_t i = (hot->next_victim + step) % HOT_TRACKED;
         if (hot->prefixes[i].uses < hot->prefixes[least].uses)
             least = i;
@@ -68,7 +70,8 @@ static bool is_much_used(const struct hot *hot, const struct hot_prefix *prefix,
     /* That takes long to reach, so most of the traffic since it appeared will do too. A passing
      * herd is that as well, and the dearer a copy, the longer it must last to be told from one. */
     return prefix->uses > prefix->requests / 2 &&
-           prefix->uses * WEIGHT_PER_EARLY_USE > (float)weight;
+           (prefix->continuations >= HOT_PROVEN_CONTINUATIONS ||
+            prefix->continuations * WEIGHT_PER_EARLY_USE > (float)weight);
 }
 
 struct hot_prefix hot_find(const struct hot *hot, const struct key *key, size_t workers)

@@ -8,7 +8,12 @@
 
 #include "proto/key.h"
 
-enum { HOT_TRACKED = 64 };
+enum {
+    HOT_TRACKED = 64,
+    /* More than a passing herd: however long the prefix, so many earn it a second copy, and
+     * half as many again each further one. */
+    HOT_PROVEN_CONTINUATIONS = 40,
+};
 
 struct hot_prefix {
     uint64_t hash; /* of its last block */

@@ -1,18 +1,19 @@
 /* A table of one-cache-line buckets. A block's first few holders share its home bucket, where they
  * can be found without knowing who they are. Any more, and those that find the home full of newer
- * entries, go to a bucket chosen by block and worker together. */
+ * entries, go to a bucket chosen by block and worker together. The home then remembers that, so
+ * most look-ups read one line. */
 #include "router/route/index.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
+#include "common/resident.h"
 #include "router/route/recency.h"
 
 enum {
     WAYS = 8,
     HOME_HOLDERS_MAX = 3,
     PREFETCH_BLOCKS = 16,
-    HUGE_PAGE_BYTES = 2 * 1024 * 1024,
+    PREFETCH_KEY_BLOCKS = 128,
     /* Engines cache whole pages and add a template, so shorter runs of text prove nothing. */
     QUESTION_WEIGHT_MIN = 512,
 };
@@ -22,6 +23,7 @@ struct entry {
     uint32_t worker : 12;
     uint32_t place : 2; /* INDEX_NOWHERE until the worker itself has said */
     uint32_t epoch : RECENCY_EPOCH_BITS;
+    uint32_t spilled : 1; /* in a bucket's first entry: one that is at home here went elsewhere */
 };
 
 struct bucket {
@@ -42,14 +44,11 @@ struct index *index_new(size_t bytes)
     if (!index)
         return NULL;
     index->bucket_count = MIN(MAX(bytes / sizeof(struct bucket), 1), UINT32_MAX);
-    bytes = index->bucket_count * sizeof(struct bucket);
-    if (posix_memalign((void **)&index->buckets, HUGE_PAGE_BYTES, bytes)) {
+    index->buckets = resident_alloc(index->bucket_count * sizeof(struct bucket));
+    if (!index->buckets) {
         free(index);
         return NULL;
     }
-    /* Accesses are random, so page faults and TLB misses would otherwise dominate a decision. */
-    madvise(index->buckets, bytes, MADV_HUGEPAGE);
-    memset(index->buckets, 0, bytes);
     return index;
 }
 
@@ -74,7 +73,7 @@ void index_set_capacity(struct index *index, uint32_t worker, double device_weig
 
 int64_t index_weight(const struct index *index, uint32_t worker)
 {
-    return index->recencies[worker].cached;
+    return index->recencies[worker].edges[EDGE_CACHED].newer;
 }
 
 void index_set_exact(struct index *index, uint32_t worker, bool exact)
@@ -133,8 +132,8 @@ static unsigned ways_with(const struct bucket *bucket, uint32_t tag)
     return ways;
 }
 
-static struct entry *find_in(const struct index *index, struct bucket *bucket, uint64_t hash,
-                             uint32_t worker)
+static inline struct entry *find_in(const struct index *index, struct bucket *bucket, uint64_t hash,
+                                    uint32_t worker)
 {
     for (unsigned ways = ways_with(bucket, tag_of(hash)); ways; ways &= ways - 1) {
         struct entry *entry = &bucket->entries[__builtin_ctz(ways)];
@@ -144,10 +143,13 @@ static struct entry *find_in(const struct index *index, struct bucket *bucket, u
     return NULL;
 }
 
-static struct entry *find(const struct index *index, uint64_t hash, uint32_t worker)
+static inline struct entry *find(const struct index *index, uint64_t hash, uint32_t worker)
 {
-    struct entry *entry = find_in(index, home_bucket(index, hash), hash, worker);
-    return entry ? entry : find_in(index, spill_bucket(index, hash, worker), hash, worker);
+    struct bucket *home = home_bucket(index, hash);
+    struct entry *entry = find_in(index, home, hash, worker);
+    if (entry || !home->entries[0].spilled)
+        return entry;
+    return find_in(index, spill_bucket(index, hash, worker), hash, worker);
 }
 
 /* The entry that is least missed. `*staleness` is above RECENCY_AGE_MAX if it is not cached. */
@@ -191,22 +193,17 @@ static struct entry *insert(struct index *index, uint64_t hash, uint32_t worker)
     if (crowded || staleness <= RECENCY_AGE_MAX) {
         struct entry *spill =
             stalest_in(index, spill_bucket(index, hash, worker), &spill_staleness);
-        if (crowded || spill_staleness > staleness)
+        if (crowded || spill_staleness > staleness) {
             entry = spill;
+            home->entries[0].spilled = true;
+        }
     }
-    *entry = (struct entry){tag_of(hash), worker, INDEX_NOWHERE, index->horizons[worker].epoch};
+    *entry = (struct entry){tag_of(hash), worker, INDEX_NOWHERE, index->horizons[worker].epoch,
+                            entry->spilled};
     return entry;
 }
 
 /* ---- Writing ---- */
-
-/* GCC drops calls to a function that only prefetches, so it must be inlined first. */
-__attribute__((always_inline)) static inline void prefetch(const struct index *index, uint64_t hash,
-                                                           uint32_t worker)
-{
-    __builtin_prefetch(home_bucket(index, hash));
-    __builtin_prefetch(spill_bucket(index, hash, worker));
-}
 
 static int64_t weight_before(const struct key *key, const struct index_scale *scale, size_t count)
 {
@@ -257,11 +254,11 @@ void index_write(struct index *index, uint32_t worker, const struct key *key,
     struct taking taking = {recency, horizon, key, scale, .taken_weight = 0};
     const struct key_block *blocks = key->blocks;
     for (size_t i = 0; i < MIN(key->count, PREFETCH_BLOCKS); i++)
-        prefetch(index, blocks[i].hash, worker);
+        __builtin_prefetch(home_bucket(index, blocks[i].hash));
 
     for (size_t i = 0; i < key->count; i++) {
         if (i + PREFETCH_BLOCKS < key->count)
-            prefetch(index, blocks[i + PREFETCH_BLOCKS].hash, worker);
+            __builtin_prefetch(home_bucket(index, blocks[i + PREFETCH_BLOCKS].hash));
         struct entry *entry = find(index, blocks[i].hash, worker);
         if (entry) {
             take_block(&taking, i, age_of(index, entry));
@@ -276,6 +273,24 @@ void index_write(struct index *index, uint32_t worker, const struct key *key,
     take_run(&taking);
     recency_add(recency, horizon, MAX(weight_before(key, scale, key->count) + extra_weight, 0));
     recency_settle(recency, horizon);
+}
+
+uint32_t index_epoch(const struct index *index, uint32_t worker)
+{
+    return index->horizons[worker].epoch;
+}
+
+bool index_extend(struct index *index, uint32_t worker, uint32_t epoch, int64_t weight)
+{
+    struct horizon *horizon = &index->horizons[worker];
+    if (horizon_age(horizon, epoch) > 1)
+        return false;
+    if (weight < 0)
+        recency_take(&index->recencies[worker], horizon, horizon_age(horizon, epoch), -weight);
+    else
+        recency_add(&index->recencies[worker], horizon, weight);
+    recency_settle(&index->recencies[worker], horizon);
+    return true;
 }
 
 void index_retract(struct index *index, uint32_t worker, const struct key *key,
@@ -348,7 +363,13 @@ void index_prefetch(const struct index *index, uint32_t worker, const struct key
     const uint32_t likely[] = {0, guess - 1, guess};
     for (size_t i = 0; i < COUNT(likely); i++)
         if (likely[i] < key->count)
-            prefetch(index, key->blocks[likely[i]].hash, worker);
+            __builtin_prefetch(spill_bucket(index, key->blocks[likely[i]].hash, worker));
+}
+
+void index_prefetch_key(const struct index *index, const struct key *key)
+{
+    for (size_t i = 0; i < MIN(key->count, PREFETCH_KEY_BLOCKS); i++)
+        __builtin_prefetch(home_bucket(index, key->blocks[i].hash));
 }
 
 struct index_match index_match(const struct index *index, uint32_t worker, const struct key *key,
@@ -377,13 +398,14 @@ struct index_match index_match(const struct index *index, uint32_t worker, const
     return match;
 }
 
-size_t index_holders(const struct index *index, const struct key *key, uint32_t *workers,
-                     size_t count_max)
+size_t index_holders(const struct index *index, const struct key *key, uint32_t beyond,
+                     uint32_t *workers, size_t count_max)
 {
-    /* Each find is deeper than the last, and overwrites the shallowest. */
+    /* Each find is deeper than the last, and overwrites the shallowest. A new prompt is settled by
+     * the first probe. */
     size_t count = 0;
-    for (size_t low = 0, high = key->count; low < high;) {
-        size_t block = low + (high - low) / 2;
+    for (size_t low = beyond, high = key->count, block = low; low < high;
+         block = low + (high - low) / 2) {
         uint64_t hash = key->blocks[block].hash;
         uint32_t holders[WAYS];
         size_t found = holders_in(index, home_bucket(index, hash), hash, holders);
@@ -395,6 +417,12 @@ size_t index_holders(const struct index *index, const struct key *key, uint32_t 
             high = block;
     }
     return MIN(count, count_max);
+}
+
+bool index_is_held(const struct index *index, uint64_t hash)
+{
+    uint32_t holders[WAYS];
+    return holders_in(index, home_bucket(index, hash), hash, holders);
 }
 
 /* ---- Correction ---- */
@@ -409,12 +437,14 @@ struct index_question index_ask(const struct index *index, uint32_t worker, cons
         return (struct index_question){0};
 
     search.age_limit = age_of(index, find(index, key->blocks[known - 1].hash, worker));
-    int64_t from = weight_before(key, scale, search_run(&search, 0, known));
-    int64_t to = weight_before(key, scale, known);
     int64_t depth = recency_depth(&index->recencies[worker], horizon, search.age_limit);
+    int64_t to = weight_before(key, scale, known);
     /* A miss on a prefix that was used a moment ago is no eviction: the engine is still computing
      * it, or does not cache. */
-    if (to < from + MAX(QUESTION_WEIGHT_MIN, to / 8) || depth < to)
+    if (depth < to)
+        return (struct index_question){0};
+    int64_t from = weight_before(key, scale, search_run(&search, 0, known));
+    if (to < from + MAX(QUESTION_WEIGHT_MIN, to / 8))
         return (struct index_question){0};
     return (struct index_question){depth + (to - from) / 2, from + (to - from) / 2};
 }

@@ -35,6 +35,10 @@ struct index_scale {
 /* The worker has just used this prompt, and `extra_weight` more than the scale gives for it. */
 void index_write(struct index *index, uint32_t worker, const struct key *key,
                  const struct index_scale *scale, int64_t extra_weight);
+/* Ask before a write. If next to nothing has been written since, index_extend() corrects that
+ * write's weight and returns true, which is as good as writing it again. */
+uint32_t index_epoch(const struct index *index, uint32_t worker);
+bool index_extend(struct index *index, uint32_t worker, uint32_t epoch, int64_t weight);
 /* Takes back the write of the key's blocks from `first` on. */
 void index_retract(struct index *index, uint32_t worker, const struct key *key,
                    const struct index_scale *scale, size_t first);
@@ -72,14 +76,19 @@ static inline uint32_t through_answer(const struct key *key, uint32_t matched)
     return matched;
 }
 
-/* Starts to load what index_match() will read first. */
+/* These start to load what will be read for any worker, and what index_match() will read first for
+ * one. */
+void index_prefetch_key(const struct index *index, const struct key *key);
 void index_prefetch(const struct index *index, uint32_t worker, const struct key *key,
                     uint32_t guess);
 
-/* For fleets too large to ask one by one: some of the workers with the longest matches, in no order
- * and perhaps repeated. Returns how many. */
-size_t index_holders(const struct index *index, const struct key *key, uint32_t *workers,
-                     size_t count_max);
+/* For fleets too large to ask one by one: some of the workers with the longest matches, if those go
+ * `beyond` so many blocks, in no order and perhaps repeated. Returns how many. */
+size_t index_holders(const struct index *index, const struct key *key, uint32_t beyond,
+                     uint32_t *workers, size_t count_max);
+
+/* Whether some worker is seen to hold the block. It may miss one, as index_holders() may. */
+bool index_is_held(const struct index *index, uint64_t hash);
 
 /* ---- Correction ---- */
 

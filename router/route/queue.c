@@ -1,10 +1,10 @@
 #include "router/route/queue.h"
 
 /* The lane that has had the least done, of those with a request queued. */
-static const struct lane *neediest(const struct queue *queue)
+static struct lane *neediest(struct queue *queue)
 {
-    const struct lane *best = NULL;
-    for (const struct lane *lane = queue->lanes; lane < queue->lanes + queue->lanes_used; lane++)
+    struct lane *best = NULL;
+    for (struct lane *lane = queue->lanes; lane < queue->lanes + queue->lanes_used; lane++)
         if (lane->heap.count && (!best || lane->served_work < best->served_work))
             best = lane;
     return best;
@@ -58,8 +58,7 @@ void queue_leave(struct queue *queue, struct route_request *request, bool served
 
 void queue_put(struct queue *queue, struct route_request *request)
 {
-    heap_push(&queue->lanes[request->ticket.lane].heap,
-              (struct heap_entry){request->ticket.rank, request});
+    heap_push(&queue->lanes[request->ticket.lane].heap, rank_entry(request));
     queue->queued++;
 }
 
@@ -69,10 +68,10 @@ void queue_take(struct queue *queue, struct route_request *request)
     queue->queued--;
 }
 
-struct route_request *queue_first(const struct queue *queue)
+struct heap *queue_next_lane(struct queue *queue)
 {
-    const struct lane *lane = neediest(queue);
-    return lane ? lane->heap.entries[0].request : NULL;
+    struct lane *lane = neediest(queue);
+    return lane ? &lane->heap : NULL;
 }
 
 bool queue_over_share(const struct queue *queue, const struct route_request *request, size_t places)

@@ -5,7 +5,7 @@
  * parked. */
 #pragma once
 
-#include "router/route/heap.h"
+#include "router/route/rank.h"
 
 /* With more tenants than this waiting at once, some share a lane. */
 enum { QUEUE_LANES = 64 };
@@ -33,8 +33,8 @@ void queue_leave(struct queue *queue, struct route_request *request, bool served
 
 void queue_put(struct queue *queue, struct route_request *request);
 void queue_take(struct queue *queue, struct route_request *request);
-/* NULL if none is queued. */
-struct route_request *queue_first(const struct queue *queue);
+/* The heap of the lane that goes next; NULL if none is queued. */
+struct heap *queue_next_lane(struct queue *queue);
 
 /* Whether the member's tenant has more than an equal share of `places`. */
 bool queue_over_share(const struct queue *queue, const struct route_request *request,

@@ -16,32 +16,47 @@ static size_t slot(const struct horizon *horizon, uint32_t age)
     return (horizon->epoch - MIN(age, RECENCY_EPOCHS - 1)) % RECENCY_EPOCHS;
 }
 
-struct walk {
-    uint32_t age;
-    int64_t newer;
-};
-
-/* Goes on to the first age outside a cache of this size. An epoch is inside when its middle is. */
-static uint32_t walk_to(struct walk *walk, const struct recency *recency,
-                        const struct horizon *horizon, double capacity)
+/* Moves the edge to the first age outside a cache of this size, and returns that. An epoch is
+ * inside when its middle is. An edge seldom has far to go. */
+static uint32_t move_edge(struct edge *edge, const struct recency *recency,
+                          const struct horizon *horizon, double capacity)
 {
-    for (; walk->age < MIN(horizon->known_age, RECENCY_EPOCHS); walk->age++) {
-        int64_t weight = recency->weights[slot(horizon, walk->age)];
-        if ((double)walk->newer + (double)weight / 2 > capacity)
-            return walk->age;
-        walk->newer += weight;
+    for (; edge->age > 1; edge->age--) {
+        int64_t weight = recency->weights[slot(horizon, edge->age - 1)];
+        if ((double)edge->newer - (double)weight / 2 <= capacity)
+            break;
+        edge->newer -= weight;
+    }
+    for (; edge->age < MIN(horizon->known_age, RECENCY_EPOCHS); edge->age++) {
+        int64_t weight = recency->weights[slot(horizon, edge->age)];
+        if ((double)edge->newer + (double)weight / 2 > capacity)
+            return edge->age;
+        edge->newer += weight;
     }
     return horizon->known_age;
 }
 
 static void place_horizon(struct recency *recency, struct horizon *horizon)
 {
-    struct walk walk = {1, recency->weights[slot(horizon, 0)]};
+    struct edge *edges = recency->edges;
+    double capacity = recency->capacity;
     horizon->device_age =
-        walk_to(&walk, recency, horizon, recency->capacity * recency->device_share);
-    horizon->cached_age = walk_to(&walk, recency, horizon, recency->capacity);
-    recency->cached = walk.newer;
-    horizon->doubtful_age = walk_to(&walk, recency, horizon, recency->capacity * DOUBT_FACTOR);
+        move_edge(&edges[EDGE_DEVICE], recency, horizon, capacity * recency->device_share);
+    horizon->cached_age = move_edge(&edges[EDGE_CACHED], recency, horizon, capacity);
+    horizon->doubtful_age =
+        move_edge(&edges[EDGE_DOUBTFUL], recency, horizon, capacity * DOUBT_FACTOR);
+}
+
+/* Returns the change, which stops at a weight of 0. */
+static int64_t change_weight(struct recency *recency, const struct horizon *horizon, uint32_t age,
+                             int64_t change)
+{
+    int64_t *weight = &recency->weights[slot(horizon, age)];
+    change = MAX(change, -*weight);
+    *weight += change;
+    for (struct edge *edge = recency->edges; edge < recency->edges + EDGES; edge++)
+        edge->newer += MIN(age, RECENCY_EPOCHS - 1) < edge->age ? change : 0;
+    return change;
 }
 
 void recency_reset(struct recency *recency, struct horizon *horizon)
@@ -49,6 +64,8 @@ void recency_reset(struct recency *recency, struct horizon *horizon)
     memset(recency, 0, sizeof *recency);
     recency->capacity = CAPACITY_GUESS;
     recency->device_share = 1;
+    for (size_t i = 0; i < EDGES; i++)
+        recency->edges[i].age = 1;
     horizon->epoch++;
     horizon->known_age = 1;
     place_horizon(recency, horizon);
@@ -69,8 +86,7 @@ void recency_set_capacity(struct recency *recency, struct horizon *horizon, doub
 void recency_take(struct recency *recency, const struct horizon *horizon, uint32_t age,
                   int64_t weight)
 {
-    int64_t *held = &recency->weights[slot(horizon, age)];
-    *held = MAX(*held - weight, 0);
+    change_weight(recency, horizon, age, -weight);
     /* A prefix in constant use does not make the rest older. */
     if (age < 2)
         recency->arrived -= weight;
@@ -78,16 +94,17 @@ void recency_take(struct recency *recency, const struct horizon *horizon, uint32
 
 void recency_add(struct recency *recency, const struct horizon *horizon, int64_t weight)
 {
-    recency->weights[slot(horizon, 0)] += weight;
+    change_weight(recency, horizon, 0, weight);
     recency->arrived += weight;
 }
 
 void recency_settle(struct recency *recency, struct horizon *horizon)
 {
-    if (recency->arrived * EPOCHS_PER_CACHE > recency->cached) {
-        int64_t *oldest = &recency->weights[slot(horizon, RECENCY_EPOCHS - 1)];
-        recency->weights[slot(horizon, RECENCY_EPOCHS - 2)] += *oldest;
-        *oldest = 0;
+    if (recency->arrived * EPOCHS_PER_CACHE > recency->edges[EDGE_CACHED].newer) {
+        int64_t oldest = -change_weight(recency, horizon, RECENCY_EPOCHS - 1, -INT64_MAX);
+        change_weight(recency, horizon, RECENCY_EPOCHS - 2, oldest);
+        for (struct edge *edge = recency->edges; edge < recency->edges + EDGES; edge++)
+            edge->age = MIN(edge->age + 1, RECENCY_EPOCHS);
         recency->arrived = 0;
         horizon->epoch++;
         horizon->known_age = MIN(horizon->known_age + 1, RECENCY_AGE_MAX);

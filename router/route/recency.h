@@ -13,7 +13,7 @@
 
 enum {
     RECENCY_EPOCHS = 512, /* older ones count as the last of these */
-    RECENCY_EPOCH_BITS = 18,
+    RECENCY_EPOCH_BITS = 17,
     RECENCY_AGE_MAX = 1 << (RECENCY_EPOCH_BITS - 1),
 };
 
@@ -25,12 +25,21 @@ struct horizon {
     uint32_t known_age;    /* blocks from before the last reset are at least this old */
 };
 
+/* The epochs that fit in a cache of some size: those younger than `age`, which weigh `newer`. */
+struct edge {
+    uint32_t age;
+    int64_t newer;
+};
+
+enum { EDGE_DEVICE, EDGE_CACHED, EDGE_DOUBTFUL, EDGES };
+
 struct recency {
-    double capacity;         /* of both tiers, as believed */
-    double reported;         /* the same as the engine gave it, or 0 */
-    double device_share;     /* of the capacity */
-    double proven_depth;     /* a hit has lately come from this deep */
-    int64_t cached, arrived; /* weight within the horizon, and new to this epoch */
+    double capacity;     /* of both tiers, as believed */
+    double reported;     /* the same as the engine gave it, or 0 */
+    double device_share; /* of the capacity */
+    double proven_depth; /* a hit has lately come from this deep */
+    int64_t arrived;     /* weight that is new to this epoch */
+    struct edge edges[EDGES];
     int64_t weights[RECENCY_EPOCHS];
 };
 

@@ -61,8 +61,9 @@ void request_send(struct route *route, struct route_request *request, const stru
     const struct index_scale scale = {&route->ruler, worker->tokens_per_weight};
     ticket->question = index_ask(route->index, choice->worker, key, &scale);
     ticket->tokens_per_weight = scale.tokens_per_weight;
+    ticket->epoch = index_epoch(route->index, choice->worker);
     index_write(route->index, choice->worker, key, &scale, 0);
-    if (hot_observe(&group->hot, key, choice->known_blocks) || choice->is_new)
+    if (ticket->branches || choice->is_new)
         fleet_count_conversation(route, group, choice->worker);
 }
 
@@ -157,8 +158,9 @@ static void update_index(struct route *route, const struct route_request *reques
     if (is_plausible(key, (double)result->prompt_tokens))
         extra_tokens += (double)result->prompt_tokens -
                         ruler_measure(&route->ruler, key, key->count, scale.tokens_per_weight);
-    index_write(route->index, request->worker, key, &scale,
-                (int64_t)(extra_tokens * KEY_TOKEN_WEIGHT));
+    int64_t extra_weight = (int64_t)(extra_tokens * KEY_TOKEN_WEIGHT);
+    if (!index_extend(route->index, request->worker, ticket->epoch, extra_weight))
+        index_write(route->index, request->worker, key, &scale, extra_weight);
 }
 
 static void finish_sent(struct route *route, struct route_request *request,
@@ -185,7 +187,7 @@ void route_finish(struct route *route, struct route_request *request,
         return;
     case TICKET_QUEUED:
     case TICKET_PARKED:
-        schedule_withdraw(route, request);
+        schedule_withdraw(route, request, now_us);
         break;
     case TICKET_SENT:
     case TICKET_ANSWERING:

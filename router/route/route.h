@@ -56,7 +56,7 @@ void route_worker_set_up(struct route *route, uint32_t worker, bool up);
 /* It has restarted, so its cache is cold. */
 void route_worker_forget(struct route *route, uint32_t worker);
 
-/* Alone among these calls, these two need no lock. The first changes whenever that number goes
+/* These two need no lock. The first changes whenever that number goes
  * down, is removed or is forgotten. The second is the KV capacity last reported for it, or 0. */
 uint32_t route_worker_losses(const struct route *route, uint32_t worker);
 int64_t route_worker_capacity_tokens(const struct route *route, uint32_t worker);
@@ -82,9 +82,13 @@ void route_worker_blocks(struct route *route, uint32_t worker, enum route_tier t
 struct route_load {
     uint32_t in_flight;
     int64_t backlog_us;
-    int64_t active_tokens;    /* of the requests in flight */
+    int64_t active_tokens;    /* of the requests in flight, counting a shared prefix once */
     double new_conversations; /* a decaying count of the recent ones */
+    bool holds;               /* a request is held that could go there next */
+    double held_rank;         /* of the first such; the lowest goes first */
 };
+
+void route_load_add(struct route_load *sum, const struct route_load *load);
 
 struct route_worker_view {
     struct route_load load;   /* this router's own */
@@ -149,6 +153,10 @@ enum route_decision {
     ROUTE_FULL,     /* refused: too many are held */
     ROUTE_UNSERVED, /* refused: no worker of its group is up and untried */
 };
+
+/* Starts to load what a submit or a finish with this key will read. It needs no lock, so call it
+ * before taking that. */
+void route_prefetch(const struct route *route, const struct key *key);
 
 enum route_decision route_submit(struct route *route, struct route_request *request,
                                  int64_t now_us);

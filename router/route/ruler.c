@@ -82,6 +82,19 @@ double ruler_measure(const struct ruler *ruler, const struct key *key, size_t bl
     return below.tokens + (weight - below.weight) * tokens_per_weight;
 }
 
+void ruler_prefetch(const struct ruler *ruler, const struct key *key)
+{
+    for (size_t block = key->count, edges = 0; block-- && edges <= EDGES_SEARCHED;) {
+        if (!ends_part(key, block))
+            continue;
+        uint64_t hash = key->blocks[block].hash;
+        __builtin_prefetch(&ruler->notches[hash % RULER_NOTCHES]);
+        if (!key->blocks[block].reply)
+            __builtin_prefetch(&ruler->notches[ANSWER_OF(hash) % RULER_NOTCHES]);
+        edges++;
+    }
+}
+
 void ruler_note_reply(struct ruler *ruler, const struct key *key, int64_t prompt_tokens,
                       int64_t output_tokens)
 {

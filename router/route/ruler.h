@@ -20,6 +20,9 @@ struct ruler {
 double ruler_measure(const struct ruler *ruler, const struct key *key, size_t blocks,
                      double tokens_per_weight);
 
+/* Starts to load the notches near the key's end, which are the ones most often read. */
+void ruler_prefetch(const struct ruler *ruler, const struct key *key);
+
 /* A negative count of output is unknown. */
 void ruler_note_reply(struct ruler *ruler, const struct key *key, int64_t prompt_tokens,
                       int64_t output_tokens);

@@ -2,6 +2,8 @@
  *
  *   fleet.c      workers and groups come, go and report
  *   choose.c     the best worker for one request
+ *   rank.c       the order of held requests
+ *   parking.c    those that wait for one worker
  *   schedule.c   which requests leave now, and which wait
  *   request.c    what sending a request, and its reply, change */
 #pragma once
@@ -9,7 +11,10 @@
 #include <stdatomic.h>
 
 #include "cluster/ring.h"
+#include "router/route/doors.h"
 #include "router/route/hot.h"
+#include "router/route/kin.h"
+#include "router/route/parking.h"
 #include "router/route/queue.h"
 #include "router/route/ruler.h"
 #include "router/route/worker.h"
@@ -19,6 +24,7 @@ struct route_group {
     bool members[ROUTE_WORKERS_MAX];
     /* The members that are up, in no order, and on the ring. */
     uint32_t serving[ROUTE_WORKERS_MAX], serving_count;
+    uint64_t serves[DOORS_WORDS]; /* the same as bits */
     uint32_t member_count;
     struct ring ring;
     uint32_t turn; /* moves on with every request sent, so that ties and scans take turns */
@@ -44,15 +50,12 @@ struct route {
     struct list groups;
     struct list released;
     size_t held_count;
-    bool changed;    /* since held requests were last looked at */
-    int64_t wake_us; /* no worker opens before this */
+    bool changed;       /* since held requests were last looked at */
+    int64_t turn_at_us; /* when a request will have let other routers go first for long enough */
     uint64_t choices, rounds;
-    /* The workers that requests have been parked on. */
-    uint32_t awaited[ROUTE_WORKERS_MAX], awaited_count;
     uint32_t worker_limit; /* above every number that has been used */
-    /* Since when each is open, or when it will be; kept apart so that a large fleet is quick to
-     * scan. */
-    int64_t opens_at_us[ROUTE_WORKERS_MAX];
+    struct doors doors;
+    struct kin kin;
     uint64_t entered_in_choice[ROUTE_WORKERS_MAX];
     _Atomic uint32_t losses[ROUTE_WORKERS_MAX];
     _Atomic int64_t capacity_tokens[ROUTE_WORKERS_MAX];
@@ -93,6 +96,7 @@ struct choice {
 struct openings {
     uint32_t workers[4];
     size_t count;
+    bool crowded; /* enough requests wait already for the workers that queue */
 };
 
 /* `worker` is ROUTE_NO_WORKER if none is up and untried. */
@@ -102,12 +106,12 @@ struct choice choose(struct route *route, const struct route_request *request,
  * on another. Ask before the prompt is written to the index. */
 uint32_t choice_best_blocks(struct route *route, const struct route_request *request,
                             const struct choice *choice, enum route_detour *detour);
-struct openings choice_openings(const struct route *route, const struct route_group *group,
-                                int64_t now_us);
+struct openings choice_openings(const struct route *route, const struct route_group *group);
 
-void schedule_unpark_all(struct route *route, uint32_t worker);
 /* For a queued or parked request. */
-void schedule_withdraw(struct route *route, struct route_request *request);
+void schedule_withdraw(struct route *route, struct route_request *request, int64_t now_us);
+/* The lowest rank of the held requests that could take the worker next, or INFINITY. */
+double schedule_best_rank(struct route *route, uint32_t worker);
 
 void request_send(struct route *route, struct route_request *request, const struct choice *choice,
                   int64_t now_us);

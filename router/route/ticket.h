@@ -16,16 +16,20 @@ enum ticket_state {
 struct ticket {
     enum ticket_state state;
     int64_t arrived_us, sent_us;
-    /* Among a worker's parked requests; then among the route's released ones, until route_next()
-     * returns it; and `flight` among the worker's in flight. */
+    /* Among the route's released requests, until route_next() returns it; and among its worker's in
+     * flight. */
     struct list link, flight;
 
     double rank, held_work;
-    int lateness;
     uint32_t lane, heap_position, parked_on;
+    uint64_t anchor; /* by which it has joined its kin */
+    bool has_kin;
+    bool branches; /* it is one of several continuations of a prefix */
+    bool called;   /* back from there, with others perhaps still behind it */
 
     struct backlog_item item;
     uint32_t matched_blocks; /* on its worker, before it was sent */
+    uint32_t epoch;          /* of its write to the index */
     uint32_t incarnation;    /* of its worker */
     bool hopes_for_more;     /* blocks after those may be there too, so a hit cannot measure them */
     double tokens_per_weight; /* by which it was written to the index */

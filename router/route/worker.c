@@ -33,7 +33,7 @@ void worker_init(struct worker *worker, uint64_t identity, const struct cost *fl
         .slowness = 1,
         .tokens_per_weight = 1.0 / KEY_TOKEN_WEIGHT,
     };
-    list_init(&worker->parked);
+    list_init(&worker->bays);
     list_init(&worker->flights);
     backlog_init(&worker->backlog);
     cost_init(&worker->own_cost);
@@ -114,12 +114,18 @@ int64_t worker_opens_at_us(const struct worker *worker)
     return at_us;
 }
 
+bool worker_may_not_queue(const struct worker *worker, int64_t now_us)
+{
+    return gate_lets_through(&worker->gate, worker->backlog.count) &&
+           gate_in_doubt(&worker->gate, overdue_at_us(worker) <= now_us);
+}
+
 double worker_decode_load(const struct worker *worker)
 {
     double capacity = worker->report.kv_capacity_tokens > 0
                           ? (double)worker->report.kv_capacity_tokens
                           : KV_CAPACITY_GUESS_TOKENS;
-    return (double)(worker->active_tokens + worker->remote.active_tokens) / capacity;
+    return (double)(worker->pinned_tokens + worker->remote.active_tokens) / capacity;
 }
 
 bool worker_has_room(const struct worker *worker, double tokens, double headroom)
@@ -158,7 +164,6 @@ void worker_send(struct worker *worker, struct route_request *request, int64_t n
         return;
 
     worker->used = true;
-    worker->active_tokens += request->prompt_tokens;
     worker->pinned_tokens += ticket->pinned_tokens;
     worker->tokens_since_report += ticket->pinned_tokens;
     ticket->backlog_us = worker_backlog_us(worker, now_us);
@@ -197,7 +202,6 @@ void worker_first_token(struct worker *worker, struct route_request *request, in
 void worker_release(struct worker *worker, struct route_request *request, int64_t now_us)
 {
     backlog_remove(&worker->backlog, &request->ticket.item, worker->cost, now_us);
-    worker->active_tokens -= request->prefills ? request->prompt_tokens : 0;
     worker->pinned_tokens -= request->ticket.pinned_tokens;
     list_remove(&request->ticket.flight);
     if (!--worker->in_flight && !worker->remote.in_flight)

@@ -7,14 +7,13 @@
 struct worker {
     bool up;
     uint32_t engine; /* the number of its first rank, so usually its own */
-    bool listed;     /* in the route's `awaited` */
     uint64_t reserved_in_round;
-    struct list parked;
+    struct list bays; /* of the requests that are parked on it */
     double parked_work;
 
     struct list flights; /* its requests, oldest first */
     uint32_t in_flight;
-    int64_t active_tokens, pinned_tokens; /* the second counts a shared prefix once */
+    int64_t pinned_tokens; /* by those, counting a shared prefix once */
     double new_conversations;
     struct backlog backlog;
     struct gate gate;
@@ -54,6 +53,9 @@ double worker_backlog_work(struct worker *worker, int64_t now_us);
 /* From when it takes another prefill, if nothing else happens: INT64_MIN if it does already, and
  * INT64_MAX if only news from it can tell. */
 int64_t worker_opens_at_us(const struct worker *worker);
+
+/* Its backlog may be no wait at all, and the gate would let another prefill through. */
+bool worker_may_not_queue(const struct worker *worker, int64_t now_us);
 
 /* The context that each of its decode steps reads, in whole KV caches. */
 double worker_decode_load(const struct worker *worker);

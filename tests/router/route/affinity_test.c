@@ -102,11 +102,18 @@ UNIT_TEST(a_shared_system_prompt_spreads_and_its_conversations_stay)
 
 UNIT_TEST(a_system_prompt_that_follows_other_traffic_spreads_too)
 {
-    struct rig *rig = rig_new(1, 4, ROUTE_CACHE_AWARE, HELD_MAX);
-    for (int i = 0; i < 500; i++)
-        rig_submit_cold(rig, 100);
-    rig_drain(rig);
-    assert_true(converse(rig, 2000, 8).largest_share <= 0.35);
+    static const int at_once[] = {1, 8, 50, 200};
+    for (unsigned i = 0; i < 6 * COUNT(at_once); i++) {
+        uint32_t system_tokens = i % 2 ? 20000 : 2000;
+        struct rig *rig = rig_new(1, 4, ROUTE_CACHE_AWARE, HELD_MAX);
+        for (unsigned other = 0; other < 300 + 190 * (i / 2 % 3); other++)
+            rig_submit_cold(rig, 100);
+        rig_drain(rig);
+        struct spread got = converse(rig, system_tokens, at_once[i / 6]);
+        CHECK(got.largest_share <= 0.35 && got.returned_share >= 0.95,
+              "case %u: one worker has %.2f, and %.2f return", i, got.largest_share,
+              got.returned_share);
+    }
 }
 
 UNIT_TEST(an_idle_fleet_gives_each_worker_a_conversation_in_turn)
@@ -253,6 +260,26 @@ UNIT_TEST(a_retry_avoids_the_worker_that_refused_and_credits_the_one_that_served
     rig_free(rig);
 }
 
+UNIT_TEST(a_request_that_misses_its_cache_says_why)
+{
+    struct rig *rig = rig_new(1, 2, ROUTE_CACHE_AWARE, HELD_MAX);
+    struct key key = key_of(1, 1000);
+    uint32_t home = rig->numbers[0][rig_serve(rig, 0, &key)->engine];
+    const struct route_request *request = &rig_serve(rig, 0, &key)->request;
+    assert_true(request->detour == ROUTE_DETOUR_NONE && request->best_tokens == 1000);
+    route_worker_set_up(rig->routes[0], home, false);
+    request = &rig_serve(rig, 0, &key)->request;
+    assert_true(request->detour == ROUTE_DETOUR_DOWN && request->best_tokens == 1000 &&
+                !request->cached_tokens);
+    rig_free(rig);
+
+    rig = rig_new(1, 2, ROUTE_ROUND_ROBIN, HELD_MAX);
+    rig_serve(rig, 0, &key);
+    assert_int_equal(rig_serve(rig, 0, &key)->request.detour, ROUTE_DETOUR_FORCED);
+    key_free(&key);
+    rig_free(rig);
+}
+
 UNIT_TEST(newcomers_take_their_share_and_no_more)
 {
     struct rig *rig = rig_new(1, 2, ROUTE_CACHE_AWARE, HELD_MAX);
@@ -361,6 +388,7 @@ int main(void)
         cmocka_unit_test(scopes_share_nothing),
         cmocka_unit_test(a_restarted_or_replaced_worker_is_cold),
         cmocka_unit_test(a_retry_avoids_the_worker_that_refused_and_credits_the_one_that_served),
+        cmocka_unit_test(a_request_that_misses_its_cache_says_why),
         cmocka_unit_test(newcomers_take_their_share_and_no_more),
         cmocka_unit_test(a_much_slower_worker_gets_less),
         cmocka_unit_test(noisy_timings_never_move_a_conversation),

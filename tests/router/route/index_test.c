@@ -43,7 +43,7 @@ UNIT_TEST(every_holder_has_its_own_length_whatever_the_guess)
             assert_int_equal(index_match(index, worker, &key, guess).blocks, worker);
 
     uint32_t holders[4], longest = 0;
-    for (size_t count = index_holders(index, &key, holders, COUNT(holders)); count--;)
+    for (size_t count = index_holders(index, &key, 0, holders, COUNT(holders)); count--;)
         longest = MAX(longest, holders[count]);
     assert_int_equal(longest, WORKERS - 1);
     key_free(&key);

@@ -203,10 +203,7 @@ static void share_load(struct rig *rig, uint32_t router, uint32_t engine)
         if (other == router)
             continue;
         struct route_load load = rig_view(rig, other, engine).load;
-        sum.in_flight += load.in_flight;
-        sum.backlog_us += load.backlog_us;
-        sum.active_tokens += load.active_tokens;
-        sum.new_conversations += load.new_conversations;
+        route_load_add(&sum, &load);
     }
     route_remote_load(rig->routes[router], rig->numbers[router][engine], &sum, rig->now_us);
 }

@@ -174,8 +174,71 @@ UNIT_TEST(a_herd_that_waits_for_one_worker_does_not_idle_another)
         key_free(&key);
     }
     assert_true(route_held(rig->routes[0]) > 20);
+    assert_int_equal(rig_view(rig, 0, 0).load.in_flight * rig_view(rig, 0, 1).load.in_flight, 0);
     assert_int_equal(rig_submit_cold(rig, 5000)->decision, ROUTE_SENT);
     rig_drain(rig);
+    rig_free(rig);
+}
+
+static struct call *ask_about(struct rig *rig, uint64_t document, uint32_t tokens,
+                              uint32_t question_tokens)
+{
+    struct key key = key_of(document, tokens);
+    key_append(&key, rig->call_count, question_tokens, false);
+    struct call *call = rig_submit(rig, 0, &key);
+    key_free(&key);
+    return call;
+}
+
+UNIT_TEST(tenants_take_turns_among_those_parked_on_one_worker)
+{
+    struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+    for (int i = 0; i < 100; i++)
+        rig_submit_cold(rig, 100);
+    rig_drain(rig);
+    struct call *last = NULL;
+    for (int i = 0; i < 30; i++)
+        last = ask_about(rig, 1, 100000, 3000);
+    rig->tenant = 7;
+    struct call *other = ask_about(rig, 1, 100000, 6000);
+    assert_true(last->request.ticket.state == TICKET_PARKED && other->state == CALL_HELD);
+    rig_drain(rig);
+    int ahead = 0;
+    for (const struct call *call = last - 29; call <= last; call++)
+        ahead += call->first_token_us < other->first_token_us;
+    assert_in_range(ahead, 0, 6);
+    rig_free(rig);
+}
+
+UNIT_TEST(questions_about_one_cold_document_share_its_cost)
+{
+    struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+    saturate(rig, 160 * MILLISECOND_US);
+    struct call *alone = rig_submit_cold(rig, 20000), *last = NULL;
+    for (int i = 0; i < 3; i++)
+        last = ask_about(rig, 1, 24000, 50);
+    rig_drain(rig);
+    for (const struct call *call = last - 2; call <= last; call++)
+        assert_true(call->first_token_us < alone->first_token_us);
+    rig_free(rig);
+}
+
+UNIT_TEST(another_routers_cheap_request_passes_this_ones_dear_one)
+{
+    struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+    saturate(rig, 160 * MILLISECOND_US);
+    struct call *dear = rig_submit_cold(rig, 30000);
+    struct route_load own = rig_view(rig, 0, 0).load, sum = {0};
+    route_load_add(&sum, &own);
+    route_load_add(&sum, &(struct route_load){.holds = true, .held_rank = own.held_rank - 1});
+    route_load_add(&sum, &(struct route_load){.held_rank = own.held_rank - 2});
+    assert_true(own.holds && sum.holds && sum.held_rank == own.held_rank - 1);
+
+    /* That one never comes, so the wait must end too. */
+    route_remote_load(rig->routes[0], 0, &(struct route_load){.holds = true, .held_rank = -100},
+                      rig->now_us);
+    rig_drain(rig);
+    assert_in_range(dear->sent_us - (dear - 1)->sent_us, 200 * MILLISECOND_US, 2 * SECOND_US);
     rig_free(rig);
 }
 
@@ -318,6 +381,9 @@ int main(void)
         cmocka_unit_test(the_queue_is_bounded_and_empties_when_the_last_worker_goes),
         cmocka_unit_test(a_flooding_tenant_neither_starves_nor_shuts_out_another),
         cmocka_unit_test(a_herd_that_waits_for_one_worker_does_not_idle_another),
+        cmocka_unit_test(tenants_take_turns_among_those_parked_on_one_worker),
+        cmocka_unit_test(questions_about_one_cold_document_share_its_cost),
+        cmocka_unit_test(another_routers_cheap_request_passes_this_ones_dear_one),
         cmocka_unit_test(workers_that_join_saturated_ones_are_ramped_up),
         cmocka_unit_test(a_freed_group_lasts_until_its_requests_have_ended),
         cmocka_unit_test(random_faults_keep_every_invariant),
