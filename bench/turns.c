@@ -213,7 +213,7 @@ int verb_turns(int argc, char **argv)
         .summary =
             "Plays short turns after a stable system prompt through a running router, and then\n"
             "the same with a timestamp on top. Prints the hits, and the router's verdicts.",
-        .examples = "  warmpath up --demo=false &\n  warmpath-bench turns",
+        .examples = "  warmpath-bench turns   # once `warmpath up --demo=false` is ready",
         .specs = specs,
         .count = COUNT(specs),
     };

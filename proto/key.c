@@ -159,13 +159,18 @@ static void put_content(struct key_chain *chain, const struct jvalue *content, b
     }
     bool first = true;
     JVALUE_EACH (part, content) {
-        if (in_system && str_starts(spelling(chain, jvalue_get(part, "text")), API_BILLING_LINE))
+        struct str text = in_system ? spelling(chain, jvalue_get(part, "text")) : STR("");
+        bool billed = str_starts(text, API_BILLING_LINE);
+        if (billed && !(text = after_first_line(text)).len)
             continue;
         if (!first) {
             key_chain_end_field(chain, KEY_FIELD_PIECE);
             put_tag(chain, TAG_PART);
         }
-        put_part(chain, part);
+        if (billed)
+            key_chain_put(chain, text);
+        else
+            put_part(chain, part);
         first = false;
     }
 }

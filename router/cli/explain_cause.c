@@ -73,9 +73,8 @@ static struct str without_billing_line(struct str text)
 
 static const struct jvalue *past_billing_part(const struct jvalue *array, const struct jvalue *part)
 {
-    return str_starts(jvalue_text(jvalue_get(part, "text")), API_BILLING_LINE)
-               ? jvalue_next(array, part)
-               : part;
+    struct str text = jvalue_text(jvalue_get(part, "text"));
+    return text.len && !without_billing_line(text).len ? jvalue_next(array, part) : part;
 }
 
 /* One text part is the same as its string. */

@@ -223,6 +223,11 @@ int explain_log_add(void *context, const struct logged_body *logged, struct erro
         .tenant = key_hash(logged->tenant.data, logged->tenant.len, 0), .number = log->requests};
     if (key_build(&log->key, logged->api, logged->body))
         return error_set(error, "out of memory");
+    if (log->key.count == KEY_BLOCKS_MAX)
+        return error_set(error,
+                         "the prompt is too long to compare: the limit is %d MiB of text, "
+                         "or %d messages",
+                         (int)(KEY_BLOCKS_MAX * KEY_BLOCK_BYTES / MIB), KEY_BLOCKS_MAX);
     if (log->requests)
         explain_request(log, logged, &sighting);
     history_add(log->history, &log->key, &sighting);

@@ -96,12 +96,17 @@ static void add_later_fields(struct overlap *overlap, const struct key_outline *
                              const struct key_outline *earlier)
 {
     struct cursor cursor = {earlier, .first = overlap->field, .next = overlap->field};
-    uint32_t moved = 0, answer_from = now->count;
+    uint32_t moved = 0;
+    bool in_answer = false;
     for (uint32_t i = overlap->field, start = start_of(now, i); i < now->count;
          start = now->fields[i++].end) {
+        /* It counts once, even if it repeats an earlier reply. */
+        if ((in_answer &= now->fields[i].reply))
+            continue;
         if (advance(&cursor, i, now->fields[i].print)) {
             moved += now->fields[i].end - start;
-            answer_from = cursor.next == earlier->count ? i + 1 : answer_from;
+            if ((in_answer = cursor.next == earlier->count))
+                overlap->answer = replies_from(now, i + 1);
             continue;
         }
         for (size_t j = 0; j < now->text_count; j++)
@@ -110,7 +115,6 @@ static void add_later_fields(struct overlap *overlap, const struct key_outline *
     }
     overlap->moved_fields = moved;
     overlap->moved += moved;
-    overlap->answer = replies_from(now, answer_from);
 }
 
 /* The tool, system prompt or message that a field is, or is a piece of. */

@@ -53,6 +53,8 @@ UNIT_TEST(only_what_changes_the_prompt_changes_the_key)
          "{'tools':[{'cache_control':{},'name':'f'}]}"},
         {"billing block", true, API_MESSAGES, "{'system':'s'}",
          "{'system':[{'text':'x-anthropic-billing-header: cch=1;'},{'text':'s'}]}"},
+        {"billing line in a block", true, API_MESSAGES, "{'system':'s'}",
+         "{'system':[{'text':'x-anthropic-billing-header: cch=1;\\ns'}]}"},
         {"billing line", true, API_MESSAGES, "{'system':'s'}",
          "{'system':'x-anthropic-billing-header: cch=2;\\ns'}"},
         {"input as a string", true, API_RESPONSES, "{'input':'hi'}",

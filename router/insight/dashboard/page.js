@@ -45,8 +45,9 @@ function bar(share, label, className = "") {
 }
 
 const code = (text) => element("code", {}, text ?? "");
+const named = (name) => element("span", { title: name }, name || "–");
 const requestLink = (id) =>
-  id == null ? "–" : element("button", { className: "link", onclick: () => lookUp(id) }, id);
+  id == null ? "–" : element("button", { className: "link", title: id, onclick: () => lookUp(id) }, id);
 
 // A column is [heading, cell of a row, class]. Without headings the table has no head.
 function table(id, columns, rows, whenEmpty) {
@@ -105,21 +106,21 @@ function showHeadlines(cache, fleet) {
     "saved-note": cost ? `${money(cost.total)} paid, ${money(cost.without_cache)} uncached` : "",
   };
   for (const [id, text] of Object.entries(texts)) byId(id).textContent = text;
+  table("bill", [["", (part) => part], ["", (part) => money(cost[part]), "number"]],
+    cost ? ["input", "read", "write", "output"] : [],
+    cache.requests ? "Give the router --prices for these models." : "No requests yet.");
   chart("hit-rate-chart", timeline, (point) => point.hit_rate, percent, 1);
   chart("first-token-chart", timeline, (point) => point.first_token_seconds.p50, duration);
   // The newest point is still filling, so its rate would read low.
   chart("requests-chart", { ...timeline, points: timeline.points.slice(0, -1) },
     (point) => point.requests / timeline.step_seconds, (rate) => `${count(rate)} served a second`);
-  table("bill", [["", (part) => part], ["", (part) => money(cost[part]), "number"]],
-    cost ? ["input", "read", "write", "output"] : [],
-    cache.requests ? "Give the router --prices for these models." : "No requests yet.");
 }
 
 function showLosses(cache) {
   table("places", [
     ["Changed at", (place) => code(place.changed_at)],
-    ["Tenant", (place) => place.tenant || "–"],
-    ["Model", (place) => place.model || "–"],
+    ["Tenant", (place) => named(place.tenant), "name"],
+    ["Model", (place) => named(place.model), "name"],
     ["Requests", (place) => whole(place.requests), "number"],
     ["Lost tokens", (place) => count(place.lost_tokens), "number"],
     ["Lost money", (place) => money(place.lost_money), "number"],
@@ -144,7 +145,7 @@ function showWorkers(cache, fleet) {
   };
   const rate = (worker) => cache.workers[worker.id]?.hit_rate;
   table("workers", [
-    ["Worker", ({ url, rank }) => (rank == null ? url : `${url} rank ${rank}`)],
+    ["Worker", ({ url, rank }) => named(rank == null ? url : `${url} rank ${rank}`), "name"],
     ["Id", (worker) => code(worker.id)],
     ["State", ({ state, problem }) =>
       element("span", { className: state === "up" ? "good" : "bad", title: problem ?? "" }, state)],
@@ -163,7 +164,7 @@ function showAccounts(id, heading, accounts) {
   const costs = [["Cost", "total"], ["Writes", "write"], ["Saved", "saved"]].map(
     ([title, part]) => [title, (row) => money(row.cost?.[part]), "number"]);
   table(id, [
-    [heading, (row) => row.name || "–"],
+    [heading, (row) => named(row.name), "name"],
     ["Hit rate", (row) => bar(row.hit_rate, percent(row.hit_rate))],
     ["Tokens", (row) => count(promptTokens(row)), "number"],
     ...(rows.some((row) => row.cost) ? costs : [["Written", (row) => count(written(row)), "number"]]),
@@ -179,7 +180,7 @@ function showRequests(requests) {
   ]);
   table("requests", [
     ["Id", (request) => requestLink(request.id)],
-    ["Tenant", (request) => request.tenant || "–"],
+    ["Tenant", (request) => named(request.tenant), "name"],
     ["Worker", (request) => code(request.worker)],
     ["Held", (request) => duration(request.held_seconds), "number"],
     ...tokens,

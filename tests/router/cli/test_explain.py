@@ -98,6 +98,17 @@ CASES = [
     ("text", TOP, topped("You serve Ann."), topped("You serve Bob.")),
     ("text", TOP, topped("Rate: 0.3"), topped("Rate: 0.4")),
     ("timestamp", "system[1].text", anthropic(1, "9:58 ", cache_control={}), anthropic(2, "9:59 ")),
+    (
+        "timestamp",
+        "system[0].text",
+        *[
+            {
+                **chat("Hello"),
+                "system": [{"text": f"x-anthropic-billing-header: {i}\n9:5{i} {RULES}"}],
+            }
+            for i in range(2)
+        ],
+    ),
     ("timestamp", "prompt", {"prompt": "9:58 " + RULES}, {"prompt": "9:59 " + RULES}),
     (
         "timestamp",
@@ -118,10 +129,10 @@ def test_the_usual_causes(tmp_path, cause, path, a, b):
 
 
 def test_a_pair_in_words_and_as_a_guard(tmp_path):
-    pair = write_pair(tmp_path, topped("At 9:58\x1b[2J"), topped("At 9:59\x1b[2J"))
+    pair = write_pair(tmp_path, topped("At 9:58\x1b[2J\u202e"), topped("At 9:59\x1b[2J"))
     text = run(*pair, "--min-hit-rate", "0.9", status=1)
     assert "messages[0].content, byte 6: a timestamp" in text and "Move it to the end" in text
-    assert ": 0.0% of" in text and "Expect 99." in text and "\x1b" not in text
+    assert ": 0.0% of" in text and "Expect 99." in text and not {*text} & {*"\x1b\u202e"}
 
     pair = write_pair(tmp_path, chat("Hello", system=RULES), chat("Goodbye", system=RULES))
     text = run(*pair, "--min-hit-rate", "0.9")
@@ -174,5 +185,7 @@ def test_bad_input_is_not_a_low_rate(tmp_path):
     (tmp_path / "broken").write_text(one.read_text() + '{"messages": ]}\n')
     assert "two requests" in run(one, status=2)
     assert "broken: line 2" in run(tmp_path / "broken", status=2)
+    huge = write_log(tmp_path / "huge", [chat("Hello"), chat(RULES * 1100)])
+    assert "line 2: the prompt is too long" in run(huge, status=2)
     assert "cannot open" in run(one, tmp_path / "absent", status=2)
     assert "0 to 1" in run(one, one, "--min-hit-rate", "90", status=2)

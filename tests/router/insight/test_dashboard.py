@@ -69,3 +69,16 @@ def test_an_operator_logs_in_and_finds_the_field_that_costs_most(start, tmp_path
         assert "--prices" in browser.text("#bill")
         assert browser.run("document.documentElement.scrollWidth <= innerWidth")
     browser.wait_for("#state", "does not answer")
+
+
+def test_long_names_push_no_figure_out_of_sight(start):
+    model = "an-organisation/A-Long-Model-Name-3.3-70B-Instruct-FP8-dynamic"
+    router = start(Router(start(CachingEngine(models=[model]))))
+    for top in ("9:59", "10:00"):
+        ask(router, chat("Hello", system=top + prose(random.Random(1), 8000), model=model))
+    browser = start(Browser())
+    browser.open(router.admin, width=1100)
+    browser.wait_for("#places", model)
+    cards = "[...document.querySelectorAll('.card')]"
+    assert browser.run(f"{cards}.every((card) => card.scrollWidth <= card.clientWidth)")
+    assert browser.run("document.querySelector('#models .name span').title") == model

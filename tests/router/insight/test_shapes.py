@@ -101,3 +101,11 @@ def test_a_piece_added_to_an_earlier_message_is_placed_there(start):
         second = pieces("One", "Two", *added)
         account = ask(router, chat(pieces("Hi", "there"), "Yes?", second, "So?", page(4000)))
     assert account["changed_at"] == "messages[2].content"
+
+
+def test_a_reply_that_repeats_itself_counts_once(start):
+    router = start(Router(start(CachingEngine())))
+    texts = [page(100), page(3000), page(101), page(3000), page(5000)]
+    for count in (3, 5):
+        account = ask(router, chat(*texts[:count], system=f"It is 9:5{count}.\n{page(2000)}"))
+    assert account["reusable_tokens"] == pytest.approx(account["prompt_tokens"] * 8.2 / 13.2, 0.1)
