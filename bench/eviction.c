@@ -83,8 +83,11 @@ static bool replay_open(struct replay *replay, const struct eviction_setup *setu
         .step_spans_max = ENGINE_STEP_SPANS,
         .context_tokens = setup->cache_tokens,
     };
-    struct engine_config config = {
-        .eviction = setup->policy, .waiting_max = SIZE_MAX, .on_mark = on_mark, .context = replay};
+    struct engine_config config = {.eviction = setup->policy,
+                                   .retention_share = setup->retention_share,
+                                   .waiting_max = SIZE_MAX,
+                                   .on_mark = on_mark,
+                                   .context = replay};
     replay->backend = timing_new(&limits, setup->speed);
     replay->engine = replay->backend ? engine_new(replay->backend, &config) : NULL;
     struct pace pace = {.load = workload->closed_loop ? setup->conversations : 1, .speed = 1};
@@ -104,14 +107,17 @@ static int submit(struct replay *replay, size_t index, struct error *error)
     for (size_t i = 0; i < key->count && find_key(replay, replay->marks[i].key)->held; i++)
         replay->promised_tokens[index] = replay->marks[i].end_tokens;
 
-    replay->requests[index] = (struct engine_request){
+    struct engine_request *request = &replay->requests[index];
+    *request = (struct engine_request){
         .prompt = replay->tokens,
         .prompt_tokens = workload_prompt_tokens(replay->workload, index),
         .marks = replay->marks,
         .mark_count = key->count,
         .output_tokens_max = MAX(replay->workload->requests[index].output_tokens, 1),
     };
-    return engine_submit(replay->engine, &replay->requests[index], error) ? -1 : 0;
+    request->retention.tokens[ENGINE_LIFETIME_5M] =
+        MIN(request->prompt_tokens, engine_retained_tokens_max(replay->engine));
+    return engine_submit(replay->engine, request, error) ? -1 : 0;
 }
 
 static void count_answers(struct replay *replay, const struct engine_step *step,
@@ -167,7 +173,7 @@ int eviction_replay(const struct workload *workload, const struct eviction_setup
 
 struct settings {
     int64_t cache_tokens, host_tokens, conversations;
-    double speed, from, to;
+    double speed, from, to, retention_share;
 };
 
 static double percent(uint64_t part, uint64_t whole)
@@ -181,8 +187,9 @@ static int compare(const char *name, struct workload *workload, const struct set
 {
     workload_slice(workload, settings->from, settings->to);
     double scale = workload_fit(workload, settings->cache_tokens / PAGE_TOKENS * PAGE_TOKENS);
-    struct eviction_setup setup = {ENGINE_EVICT_LRU, settings->cache_tokens, settings->host_tokens,
-                                   settings->conversations, settings->speed};
+    struct eviction_setup setup = {ENGINE_EVICT_LRU,      settings->cache_tokens,
+                                   settings->host_tokens, settings->conversations,
+                                   settings->speed,       settings->retention_share};
     struct eviction_result lru, reuse;
     int status = eviction_replay(workload, &setup, &lru, error);
     setup.policy = ENGINE_EVICT_REUSE;
@@ -235,6 +242,9 @@ int verb_eviction(int argc, char **argv)
          "how many run at once in an agent trace", .min = 1, .max = 1 << 20},
         {"speed", OPTION_REAL, &settings.speed, "X", "8", "the engine's speed, in H100s", .min = 1,
          .max = 1000},
+        {"retention-share", OPTION_REAL, &settings.retention_share, "SHARE", "0",
+         "above 0, every prompt is marked for 5 minutes, and so much of the cache may be retained",
+         .max = 1},
         {"from", OPTION_REAL, &settings.from, "SHARE", "0", "where in a trace to start", .max = 1},
         {"to", OPTION_REAL, &settings.to, "SHARE", "1", "where in a trace to stop", .max = 1},
     };

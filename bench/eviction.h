@@ -9,6 +9,8 @@ struct eviction_setup {
     uint32_t cache_tokens, host_tokens;
     uint32_t conversations; /* at once, in a closed loop */
     double speed;           /* the engine's, in H100s */
+    /* One tenant's quota. Above 0, every prompt is marked to its end for five minutes. */
+    double retention_share;
 };
 
 struct eviction_result {

@@ -35,9 +35,9 @@ enum {
 
 /* Headroom grows with a request's work, in multiples of the usual, and with the work that is held,
  * in chunks a worker. */
-#define HEADROOM_MAX 0.8
-#define DEAR_FROM 1.75
-#define DEAR_FULLY 3.5
+#define HEADROOM_MAX 0.7
+#define DEAR_FROM 1.5
+#define DEAR_FULLY 3.0
 #define STRAINED_FROM 50.0
 #define STRAINED_FULLY 110.0
 
