@@ -164,6 +164,7 @@ void relay_submit(struct relay *relay)
     enum route_decision decision = ROUTE_UNSERVED;
     reply_watch_init(&relay->reply, false);
 
+    route_prefetch(fleet->route, &relay->key);
     int64_t now_us = fleet_lock(fleet);
     enum obstacle obstacle = choose_group(relay, fleet);
     if (!obstacle)
