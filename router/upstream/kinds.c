@@ -71,6 +71,8 @@ struct engine_facts upstream_read_facts(const struct jvalue *page)
     const struct jvalue *version = jvalue_get(page, "version");
     struct engine_facts facts = {
         .ranks = jvalue_is(states, JVALUE_ARRAY) ? states->count : 0,
+        .slots =
+            (uint32_t)MIN(MAX(jvalue_number(jvalue_get(page, "total_slots"), 0), 0), UINT32_MAX),
         .kv_capacity_tokens = slots_capacity(page),
         .prefix_caching = feature_of(jvalue_get(page, "disable_radix_cache"), JVALUE_FALSE),
         .reports_cached_tokens = feature_of(jvalue_get(page, "enable_cache_report"), JVALUE_TRUE),

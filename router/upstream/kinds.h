@@ -20,6 +20,7 @@ enum feature { FEATURE_UNKNOWN, FEATURE_OFF, FEATURE_ON };
 struct engine_facts {
     char version[32];
     size_t ranks;
+    uint32_t slots;             /* llama.cpp's, which each keep a whole prompt */
     int64_t kv_capacity_tokens; /* of each rank, for an engine whose metrics lack it */
     enum feature prefix_caching, reports_cached_tokens;
 };

@@ -86,4 +86,4 @@ def test_most_predictions_hold(start, tiny_server, flags):
     router = start(Router(*(start(tiny_server(f"--metrics {flags}")) for _ in range(2))))
     accuracy = measure_accuracy(router, calls=400, conversations=50)
     print(f"\nllama.cpp {flags}: {accuracy}")
-    assert accuracy.close >= 0.6 * accuracy.calls
+    assert accuracy.close >= 0.7 * accuracy.calls
