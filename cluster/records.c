@@ -1,5 +1,6 @@
 #include "cluster/records.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "proto/affinity.pb-c.h"
@@ -51,6 +52,8 @@ void records_pack_update(struct buf *out, uint64_t router, const struct shared_l
         load.backlog_us = (uint64_t)loads[i].backlog_us;
         load.active_tokens = (uint64_t)loads[i].active_tokens;
         load.new_conversations = (float)loads[i].new_conversations;
+        load.holds = loads[i].holds;
+        load.held_rank = (float)loads[i].held_rank;
         Warmpath__RouterUpdate part = WARMPATH__ROUTER_UPDATE__INIT;
         part.n_loads = 1;
         part.loads = &only;
@@ -111,6 +114,8 @@ static void deliver_loads(struct records_reader *reader, const Warmpath__RouterU
             .backlog_us = (int64_t)MIN(load->backlog_us, FIGURE_MAX),
             .active_tokens = (int64_t)MIN(load->active_tokens, FIGURE_MAX),
             .new_conversations = recent > 0 ? MIN(recent, IN_FLIGHT_MAX) : 0,
+            .holds = load->holds && isfinite(load->held_rank),
+            .held_rank = load->held_rank,
         };
     }
     reader->on_loads(reader, update->router, loads, update->n_loads);

@@ -17,6 +17,8 @@ struct shared_load {
     uint32_t in_flight;
     int64_t backlog_us, active_tokens;
     double new_conversations;
+    bool holds;
+    double held_rank;
 };
 
 /* Appends one Affinity. */

@@ -110,11 +110,11 @@ static size_t take_loads(struct sharing *sharing)
         struct route_worker_view view;
         route_worker_view(sharing->fleet->route, worker->number, now_us, &view);
         const struct route_load *load = &view.load;
-        sharing->was_busy |= load->in_flight > 0;
-        if (load->in_flight || load->new_conversations > 0)
-            sharing->loads[count++] =
-                (struct shared_load){worker->identity, load->in_flight, load->backlog_us,
-                                     load->active_tokens, load->new_conversations};
+        sharing->was_busy |= load->in_flight || load->holds;
+        if (load->in_flight || load->holds || load->new_conversations > 0)
+            sharing->loads[count++] = (struct shared_load){
+                worker->identity,        load->in_flight, load->backlog_us, load->active_tokens,
+                load->new_conversations, load->holds,     load->held_rank};
     }
     fleet_unlock(sharing->fleet, now_us);
     return count;
@@ -145,11 +145,11 @@ static void apply_leases(struct sharing *sharing)
             const struct upstream *worker = fleet_find(fleet, loads[j].worker);
             if (!worker)
                 continue;
-            struct route_load *sum = &sharing->sums[worker->number];
-            sum->in_flight += loads[j].in_flight;
-            sum->backlog_us += MAX(loads[j].backlog_us - (now_us - lease->renewed_us), 0);
-            sum->active_tokens += loads[j].active_tokens;
-            sum->new_conversations += loads[j].new_conversations;
+            int64_t backlog_us = MAX(loads[j].backlog_us - (now_us - lease->renewed_us), 0);
+            route_load_add(&sharing->sums[worker->number],
+                           &(struct route_load){loads[j].in_flight, backlog_us,
+                                                loads[j].active_tokens, loads[j].new_conversations,
+                                                loads[j].holds, loads[j].held_rank});
         }
     }
     now_us = fleet_lock(fleet);
