@@ -325,7 +325,7 @@ uint64_t slots_begin(struct slots *slots, const struct key *key, const struct in
 static double fit_capacity(const struct sounding *soundings, size_t count)
 {
     double missed_depth = INFINITY, hit_depth = 0;
-    int best_margin = 0;
+    int best_margin = 1; /* one miss proves nothing */
     for (size_t i = 0; i < count; i++) {
         int margin = 0;
         for (size_t j = 0; j < count; j++)

@@ -101,6 +101,8 @@ struct model *fleet_find_model(const struct fleet *fleet, struct str name);
  * salted APIs changed. */
 bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct jvalue *listed,
                       unsigned salted_apis);
+/* Has /v1/models describe these models as `listed` does, from a worker that has just started. */
+void fleet_describe_models(struct fleet *fleet, const struct jvalue *listed);
 /* One that is in no list and has no name. NULL when out of memory. */
 struct model *fleet_new_model(struct fleet *fleet, size_t name_bytes);
 

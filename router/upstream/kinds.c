@@ -98,6 +98,11 @@ unsigned upstream_salted_apis(enum upstream_kind kind, const char *version)
     return apis;
 }
 
+bool upstream_omits_zero(enum upstream_kind kind, const char *version)
+{
+    return kind == UPSTREAM_SGLANG || (kind == UPSTREAM_VLLM && !is_at_least(version, "0.36.0"));
+}
+
 bool upstream_takes_rank(enum upstream_kind kind, const char *version)
 {
     return kinds[kind].takes_rank_since && is_at_least(version, kinds[kind].takes_rank_since);

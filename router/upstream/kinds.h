@@ -39,6 +39,9 @@ struct engine_facts upstream_read_facts(const struct jvalue *page);
  * fields that they do not know, so only a release known to honour a salt counts. */
 unsigned upstream_salted_apis(enum upstream_kind kind, const char *version);
 
+/* Whether a reply of its may leave out a count of cached tokens for being zero. */
+bool upstream_omits_zero(enum upstream_kind kind, const char *version);
+
 /* Whether it sends a request to the data-parallel rank that UPSTREAM_RANK_HEADER names. */
 #define UPSTREAM_RANK_HEADER "x-data-parallel-rank"
 bool upstream_takes_rank(enum upstream_kind kind, const char *version);

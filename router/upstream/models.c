@@ -85,6 +85,18 @@ static struct model *add_model(struct fleet *fleet, const struct jvalue *listed,
     return model;
 }
 
+void fleet_describe_models(struct fleet *fleet, const struct jvalue *listed)
+{
+    JVALUE_EACH (entry, listed) {
+        struct model *model = fleet_model(fleet, jvalue_text(jvalue_get(entry, "id")));
+        char *listing = model ? listing_of(entry, model->name) : NULL;
+        if (listing) {
+            free(model->listing);
+            model->listing = listing;
+        }
+    }
+}
+
 /* Moves a worker from the model's groups in `before` to those in `after`: a bit for each. */
 static void move_between(struct fleet *fleet, struct model *model, const struct upstream *worker,
                          unsigned before, unsigned after)

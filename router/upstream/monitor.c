@@ -25,6 +25,7 @@ struct monitor {
     struct buf models_page;         /* the last good one */
     const char *const *facts_paths; /* those still to try; NULL until it is asked after a start */
     enum feature prefix_caching;    /* as its metrics last had it */
+    enum feature queue_metrics;     /* likewise */
     size_t scraped_ranks;           /* kept through scrapes that fail */
     int facts_status, probe_status, scrape_status; /* of the last of each; 0 before it */
     bool probed, was_passing, was_busy, has_queue_metrics, lacks_room;
@@ -74,6 +75,7 @@ static void update_fleet(struct monitor *monitor)
     struct fleet *fleet = monitor->router->fleet;
     struct upstream *engine = monitor->worker;
     const char *version = engine->facts.version;
+    engine->omits_zero = upstream_omits_zero(engine->kind, version);
     size_t ranks = reported_ranks(monitor);
     bool splits = ranks && ranks <= ENGINE_RANKS_MAX && upstream_takes_rank(engine->kind, version);
     struct error error;
@@ -90,6 +92,8 @@ static void update_fleet(struct monitor *monitor)
         changed |= fleet_set_models(fleet, rank, listed, salted_apis);
     if (changed)
         fleet_review(fleet, now_us);
+    if (!monitor->was_passing)
+        fleet_describe_models(fleet, listed);
     fleet_unlock(fleet, now_us);
 }
 
@@ -101,6 +105,9 @@ static void on_metrics(struct http_get *scrape)
     engine_metrics_read(&metrics, scrape->status == 200 ? buf_str(&scrape->body) : STR(""));
     monitor->scrape_status = scrape->status;
     monitor->has_queue_metrics = engine_metrics_of_rank(&metrics, 0).waiting != ROUTE_UNKNOWN;
+    /* A scrape that fails does not show that there are none. 501 is llama.cpp's way to say so. */
+    if (scrape->status > 0 && (scrape->status < 500 || scrape->status == 501))
+        monitor->queue_metrics = monitor->has_queue_metrics ? FEATURE_ON : FEATURE_OFF;
     if (cache_feed_is_live(&monitor->feed))
         return;
 
@@ -133,8 +140,9 @@ static void end_probe(struct monitor *monitor, enum probe_result result,
 {
     struct upstream *worker = monitor->worker;
     struct fleet *fleet = monitor->router->fleet;
-    /* A long prefill can stall an engine's health check or its metrics, but not both. */
-    bool is_silent = monitor->probe_status == UV_ETIMEDOUT &&
+    /* A long prefill can stall a known engine's health check or its metrics, but not both. Another
+     * server may answer nothing at all while it computes. */
+    bool is_silent = worker->kind != UPSTREAM_OTHER && monitor->probe_status == UV_ETIMEDOUT &&
                      monitor->scrape_status == UV_ETIMEDOUT && !has_advanced(worker);
     int64_t now_us = fleet_lock(fleet);
     worker->problem = *problem;
@@ -335,9 +343,7 @@ struct monitor_findings monitor_findings(const struct monitor *monitor)
         .key_is_refused = refuses_key(monitor->probe_status) ||
                           refuses_key(monitor->facts_status) ||
                           (!is_live && refuses_key(monitor->scrape_status)),
-        .queue_metrics = is_live || monitor->has_queue_metrics ? FEATURE_ON
-                         : monitor->scrape_status              ? FEATURE_OFF
-                                                               : FEATURE_UNKNOWN,
+        .queue_metrics = is_live ? FEATURE_ON : monitor->queue_metrics,
         .prefix_caching = facts->prefix_caching ? facts->prefix_caching : monitor->prefix_caching,
         .ranks = reported_ranks(monitor),
         .max_model_len = ROUTE_UNKNOWN,

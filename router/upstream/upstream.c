@@ -81,9 +81,7 @@ void upstream_complete_usage(struct upstream *worker, enum api api, int64_t pred
         engine->uncounted_hits = 0;
     } else if (usage->cached_tokens < 0 && !counts) {
         engine->uncounted_hits += predicted_tokens >= TELLING_HIT_TOKENS;
-    } else if (usage->cached_tokens < 0 &&
-               (engine->kind == UPSTREAM_VLLM || engine->kind == UPSTREAM_SGLANG)) {
-        /* Their older releases write the count only when it is above zero. */
+    } else if (usage->cached_tokens < 0 && engine->omits_zero) {
         usage->cached_tokens = 0;
     }
 }

@@ -46,7 +46,8 @@ struct upstream {
     /* Of the engine, for any thread. */
     _Atomic enum upstream_kind kind;
     atomic_bool has_ranks;
-    atomic_bool is_frozen; /* silent on every connection, while others could take its calls */
+    atomic_bool omits_zero; /* see upstream_omits_zero() */
+    atomic_bool is_frozen;  /* silent on every connection, while others could take its calls */
     atomic_uint
         counting_apis; /* a bit for each `enum api` on which it has reported cached tokens */
     atomic_uint

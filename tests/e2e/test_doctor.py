@@ -26,7 +26,11 @@ def talk(router, conversations=1):
 
 def diagnose(router):
     """The doctor's findings, each as one text."""
-    wait_until(lambda: '"queue_metrics":null' not in router.page("/workers"), "the first scrapes")
+
+    def is_scraped(worker):
+        return worker["state"] == "down" or worker["engine"]["queue_metrics"] is not None
+
+    wait_until(lambda: all(map(is_scraped, router.state()["workers"])), "the first scrapes")
     done = warmpath("doctor", router)
     findings = done.stdout.split("\n\n")[:-1]
     assert done.returncode == any(finding.startswith("Problem") for finding in findings), done

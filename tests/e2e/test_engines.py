@@ -4,6 +4,7 @@ import itertools
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support.predictions import measure_accuracy
 from tests.support.programs import wait_until
 from tests.support.router import Redis, Router, chat, read_until
 from tests.support.standin import DONE, Standin, answer_plainly, event, token, usage
-from tests.support.stock import RANK_HEADER, LlamaCpp, Sglang, Vllm
+from tests.support.stock import RANK_HEADER, LlamaCpp, Sglang, Vllm, warmpath
 from tests.support.worker import Worker
 
 RESPONSES = "/v1/responses"
@@ -143,6 +144,29 @@ def test_an_adapter_is_listed_and_routed_while_one_engine_has_it(start):
     assert (refused.status, refused.json["error"]["code"]) == (404, "model_not_found")
 
 
+def test_a_models_listing_follows_a_rollout(start, tmp_path):
+    old, new = (start(Vllm(listing={"max_model_len": length})) for length in (4096, 8192))
+    config = tmp_path / "router.yaml"
+    config.write_text(f"worker: [{old.url}]")
+    router = start(Router(config=config))
+    config.write_text(f"worker: [{new.url}]")
+    assert router.reload()
+    wait_until(lambda: column(router, "url") == [new.url], "the old one to leave")
+    assert router.call("GET", "/v1/models").json["data"][0]["max_model_len"] == 8192
+
+
+def test_a_scrape_that_fails_does_not_show_that_metrics_are_off(start):
+    engine = start(LlamaCpp())
+    router = start(Router(engine, health_interval="50ms"))
+    wait_until(lambda: router.worker(engine)["waiting"] == 0, "its queue")
+    engine.pages["/metrics"] = lambda call: call.die()
+    wait_until(lambda: router.worker(engine)["waiting"] is None, "a scrape to fail")
+    assert warmpath("doctor", router).returncode == 0
+
+    engine.pages["/metrics"] = lambda call: call.reply({}, 501)
+    wait_until(lambda: "with --metrics" in warmpath("doctor", router).stdout, "the advice")
+
+
 def test_a_chain_of_responses_keeps_its_rank_over_two_routers_however_busy(start, tmp_path):
     numbers = itertools.count()
 
@@ -200,7 +224,10 @@ def test_llama_cpp_gives_its_capacity_and_a_streams_cached_tokens(start):
     assert (router.total("cached_tokens"), router.total("prompt_tokens")) == (60, 64)
 
 
-@pytest.mark.parametrize(("kind", "counted"), [(Sglang, 300), (Standin, 100)])
+@pytest.mark.parametrize(
+    ("kind", "counted"),
+    [(Sglang, 300), (partial(Vllm, version="0.11.0"), 300), (Vllm, 100), (Standin, 100)],
+)
 def test_a_missing_count_is_unknown_unless_the_engine_is_known_to_omit_zero(start, kind, counted):
     bare = {"prompt_tokens": 200, "prompt_tokens_details": None}
     usages = iter([bare, usage(100, 64), bare])
@@ -246,18 +273,21 @@ def test_a_call_leaves_a_frozen_worker_for_another(start):
     assert (conversation.returns, router.metric("retries_total")) == (0, 1)
 
 
-@pytest.mark.parametrize("case", ["its metrics answer", "it is the only worker"])
+@pytest.mark.parametrize(
+    "case", ["its metrics answer", "it is the only worker", "it may answer one thing at a time"]
+)
 def test_a_long_prefill_stays_on_a_worker_that_looks_down(start, case):
     gate = threading.Event()
-    busy = start(Sglang(answer=lambda call: gate.wait(20) and answer_plainly(call)))
-    others = [start(Sglang())] if case == "its metrics answer" else []
+    kind = Standin if case == "it may answer one thing at a time" else Sglang
+    busy = start(kind(answer=lambda call: gate.wait(20) and answer_plainly(call)))
+    others = [] if case == "it is the only worker" else [start(kind())]
     router = start(
         Router(busy, *others, health_interval="50ms", health_timeout="200ms", policy="round-robin")
     )
     with ThreadPoolExecutor(2) as pool:
         replies = [pool.submit(router.post, chat(f"q{i}")) for i in range(2)]
         wait_until(lambda: busy.calls, "the call")
-        for path in ["/health"] if others else ["/health", "/metrics"]:
+        for path in ["/health"] if case == "its metrics answer" else ["/health", "/metrics"]:
             busy.pages[path] = lambda call: call.hang()
         seen = len(busy.probes)
         wait_until(lambda: sum(p.target == "/health" for p in busy.probes[seen:]) > 5, "probes")

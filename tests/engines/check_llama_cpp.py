@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from tests.engines.gguf_file import write_gguf
+from bench.compare.gguf_file import write_gguf
 from tests.support.conversations import Conversation, hit_rate, play, prose
 from tests.support.models import REAL_MODEL
 from tests.support.predictions import measure_accuracy
