@@ -17,9 +17,11 @@ enum {
 };
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
-#define OWN_COST_WEIGHT 7.0
-/* The chance that blocks which are only just believed evicted are still there. */
+#define OWN_COST_WEIGHT 8.0
+/* The chance that blocks which are only just believed evicted are still there. It is worth no
+ * long wait. */
 #define HOPE 0.15
+#define HOPE_CHUNKS_MAX 1.0
 /* What a copy of a hot prefix must earn, against its cost. */
 #define COPY_WEIGHT 2.5
 /* What decoding a whole KV cache of context counts as. It slows every step. */
@@ -38,7 +40,7 @@ enum {
 #define HEADROOM_MAX 0.7
 #define DEAR_FROM 1.5
 #define DEAR_FULLY 3.0
-#define STRAINED_FROM 50.0
+#define STRAINED_FROM 65.0
 #define STRAINED_FULLY 110.0
 
 struct candidate {
@@ -210,8 +212,9 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     }
     if (choice->hoped_tokens > choice->cached_tokens &&
         choice->matched_blocks >= contest->hot.blocks)
-        own -= HOPE * cost_work(&route->cost,
-                                prefill_between(choice->cached_tokens, choice->hoped_tokens));
+        own -= MIN(HOPE * cost_work(&route->cost,
+                                    prefill_between(choice->cached_tokens, choice->hoped_tokens)),
+                   HOPE_CHUNKS_MAX * COST_CHUNK_TOKENS);
     double slowness = worker_slowness(worker, &route->cost, contest->request->group->serving_count);
     candidate->decode_work = DECODE_WORK * worker_decode_load(worker);
     /* A mistake about speed may misplace a new conversation, but never costs an old one its cache.

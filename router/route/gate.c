@@ -4,11 +4,6 @@
  * three to show a queue. */
 enum { PROBE_PREFILLS = 3 };
 
-bool gate_in_doubt(const struct gate *gate, bool overdue)
-{
-    return !gate->queues || overdue || gate->allowance > PROBE_PREFILLS;
-}
-
 void gate_report(struct gate *gate, int64_t waiting, uint32_t unanswered, bool overdue)
 {
     if (waiting > 0) {

@@ -19,9 +19,6 @@ static inline bool gate_lets_through(const struct gate *gate, uint32_t unanswere
     return !gate->queues || unanswered < gate->allowance;
 }
 
-/* It has never shown a queue, or has lately shown signs of having none. */
-bool gate_in_doubt(const struct gate *gate, bool overdue);
-
 /* The engine has said how many requests wait in it. `overdue` means that the oldest unanswered
  * prefill has taken far longer than its cost. */
 void gate_report(struct gate *gate, int64_t waiting, uint32_t unanswered, bool overdue);

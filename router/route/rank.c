@@ -12,7 +12,7 @@ enum { REFRESHED_MAX = 4 };
 /* A further delay matters less to one that is late already, so between these times, in chunks, its
  * cost counts for more: by the square of its lateness. */
 #define GIVES_WAY_FROM 3.0
-#define GIVES_WAY_UNTIL 128.0
+#define GIVES_WAY_UNTIL 112.0
 
 /* Each wait this long divides its cost by e. It follows the wait that first come first served would
  * give: much less, and lasting overload would turn the queue into that, in which everyone is late.

@@ -116,8 +116,9 @@ int64_t worker_opens_at_us(const struct worker *worker)
 
 bool worker_may_not_queue(const struct worker *worker, int64_t now_us)
 {
-    return gate_lets_through(&worker->gate, worker->backlog.count) &&
-           gate_in_doubt(&worker->gate, overdue_at_us(worker) <= now_us);
+    /* The backlog of a single prefill runs down by itself. */
+    return worker->backlog.count > 1 && gate_lets_through(&worker->gate, worker->backlog.count) &&
+           overdue_at_us(worker) <= now_us;
 }
 
 double worker_decode_load(const struct worker *worker)
