@@ -23,6 +23,7 @@ void records_pack_holding(struct buf *out, const struct holding *holding)
     record.worker = holding->worker;
     record.response = holding->response;
     record.tenant = holding->tenant;
+    record.refused = (uint32_t)holding->refused;
     record.n_hashes = record.n_weights = holding->count;
     record.hashes = malloc((holding->count + 1) * (sizeof *record.hashes + sizeof *record.weights));
     if (!record.hashes) {
@@ -73,7 +74,7 @@ static bool deliver_holding(struct records_reader *reader, const Warmpath__Affin
 {
     size_t count = record->n_hashes, valid = 0;
     if (record->version != RECORDS_VERSION || !count == !record->response ||
-        count != record->n_weights || count > KEY_BLOCKS_MAX)
+        count != record->n_weights || count > KEY_BLOCKS_MAX || record->refused > count)
         return false;
     struct key_block *blocks = malloc((count + 1) * sizeof *blocks);
     for (uint64_t end = 0; blocks && valid < count; valid++) {
@@ -83,8 +84,9 @@ static bool deliver_holding(struct records_reader *reader, const Warmpath__Affin
         blocks[valid] = (struct key_block){.hash = record->hashes[valid], .end = (uint32_t)end};
     }
     if (valid == count)
-        reader->on_holding(reader, &(struct holding){record->worker, blocks, count,
-                                                     record->response, record->tenant});
+        reader->on_holding(reader,
+                           &(struct holding){record->worker, blocks, count, record->response,
+                                             record->tenant, record->refused});
     free(blocks);
     return valid == count;
 }

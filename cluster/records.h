@@ -10,6 +10,7 @@ struct holding {
     const struct key_block *blocks; /* only `hash` and `end` travel */
     size_t count;
     uint64_t response, tenant; /* in place of blocks: a response that the worker stores */
+    size_t refused;            /* if not 0, the worker does not hold this many of the last blocks */
 };
 
 struct shared_load {

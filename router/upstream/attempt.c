@@ -79,6 +79,8 @@ static void end_attempt(struct relay *relay, enum route_outcome outcome, enum co
     if (outcome == ROUTE_SERVED)
         upstream_complete_usage(relay->worker, relay->api, request->cached_tokens,
                                 &relay->reply.usage);
+    if (outcome == ROUTE_REFUSED && request->prefills)
+        sharing_refused(relay->lane->router->sharing, relay->worker, request);
     note_ending(relay, outcome);
     const struct reply_usage *usage = &relay->reply.usage;
     const struct route_result result = {.outcome = outcome,

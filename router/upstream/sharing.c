@@ -5,6 +5,7 @@
 #include "cluster/affinity.h"
 #include "cluster/leases.h"
 #include "common/clock.h"
+#include "router/route/refusal.h"
 
 enum { TICK_MS = 10, OUTBOX_BYTES_MAX = 8 * 1024 * 1024 };
 enum { OWN_RESPONSES_MAX = 65536, RETOLD_PER_TICK = 256 };
@@ -56,6 +57,16 @@ void sharing_sent(struct sharing *sharing, const struct upstream *worker, const 
 {
     if (sharing && key->count)
         post(sharing, (struct holding){worker->identity, key->blocks, .count = key->count});
+}
+
+void sharing_refused(struct sharing *sharing, const struct upstream *worker,
+                     const struct route_request *request)
+{
+    const struct key *key = request->key;
+    size_t refused = key->count - route_blocks_held_before(request);
+    if (sharing && refused)
+        post(sharing,
+             (struct holding){worker->identity, key->blocks, key->count, .refused = refused});
 }
 
 void sharing_stored(struct sharing *sharing, const struct response_owner *owner)
@@ -190,6 +201,9 @@ static void on_holding(struct records_reader *reader, const struct holding *hold
     if (holding->response)
         responses_add(&fleet->responses, &(struct response_owner){
                                              holding->response, holding->worker, holding->tenant});
+    else if (holding->refused)
+        route_remote_refused(fleet->route, worker->number, holding->blocks, holding->count,
+                             holding->count - holding->refused);
     else
         route_remote_sent(fleet->route, worker->number, holding->blocks, holding->count);
     fleet_unlock(fleet, now_us);

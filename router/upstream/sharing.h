@@ -15,6 +15,8 @@ bool sharing_has_loaded(const struct sharing *sharing);
 
 /* From any lane. Copies the key. */
 void sharing_sent(struct sharing *sharing, const struct upstream *worker, const struct key *key);
+void sharing_refused(struct sharing *sharing, const struct upstream *worker,
+                     const struct route_request *request);
 void sharing_stored(struct sharing *sharing, const struct response_owner *owner);
 
 /* A worker has joined, and other routers may have been using it. */

@@ -31,8 +31,6 @@ def scatter(workers, router, seeds):
         conversation.take_turn(router)
         for worker in workers:
             worker.answer = answer
-        # A second turn leaves a longer prefix there than any refused attempt did.
-        conversation.take_turn(router)
         conversations.append(conversation)
     return conversations
 
@@ -43,9 +41,10 @@ def assert_all_return(conversations, router):
 
 
 def await_index(router, of):
-    wait_until(
-        lambda: router.total("indexed_tokens") >= of.total("indexed_tokens"), "the other's index"
-    )
+    def index(router):
+        return {worker["id"]: worker["indexed_tokens"] for worker in router.state()["workers"]}
+
+    wait_until(lambda: index(router) == pytest.approx(index(of), rel=0.1), "the other's index")
 
 
 @pytest.fixture
