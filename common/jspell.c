@@ -1,6 +1,9 @@
 #include "common/jspell.h"
 
 #include <utf8proc.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 enum {
     STRIDE_BYTES = 32,
@@ -10,43 +13,55 @@ enum {
     SURROGATE_SPAN = 0x400
 };
 
-static inline unsigned char is_needless_escape(const char *at)
+/* These give the place of the first `\u` or `\/`, or the length. */
+static size_t find_by_backslashes(struct str text)
 {
-    return (at[0] == '\\') & ((at[1] == 'u') | (at[1] == '/'));
-}
-
-/* This reads every byte of every prompt, so it branches on none, in a shape that compilers turn
- * into vector code. */
-__attribute__((always_inline)) static inline bool scan_strides(struct str spelt)
-{
-    const char *last = spelt.data + spelt.len - STRIDE_BYTES - 1;
-    unsigned char found[STRIDE_BYTES], any = 0;
-    for (size_t i = 0; i < STRIDE_BYTES; i++)
-        found[i] = is_needless_escape(last + i);
-    for (const char *at = spelt.data; at < last; at += STRIDE_BYTES)
-        for (size_t i = 0; i < STRIDE_BYTES; i++)
-            found[i] |= is_needless_escape(at + i);
-    for (size_t i = 0; i < STRIDE_BYTES; i++)
-        any |= found[i];
-    return any;
+    const char *end = text.data + text.len;
+    for (const char *at = text.data; at < end && (at = memchr(at, '\\', (size_t)(end - at))); at++)
+        if (at + 1 < end && (at[1] == 'u' || at[1] == '/'))
+            return (size_t)(at - text.data);
+    return text.len;
 }
 
 #ifdef __x86_64__
-__attribute__((target("avx2"))) static bool scan_strides_avx2(struct str spelt)
+__attribute__((target("avx2"))) static unsigned long_escapes_in_stride(const char *at)
 {
-    return scan_strides(spelt);
+    __m256i first = _mm256_loadu_si256((const __m256i *)at);
+    __m256i second = _mm256_loadu_si256((const __m256i *)(at + 1));
+    return (unsigned)_mm256_movemask_epi8(_mm256_cmpeq_epi8(first, _mm256_set1_epi8('\\')) &
+                                          (_mm256_cmpeq_epi8(second, _mm256_set1_epi8('u')) |
+                                           _mm256_cmpeq_epi8(second, _mm256_set1_epi8('/'))));
+}
+
+/* This reads every byte of every prompt, and must not stop at each line break as memchr would. */
+__attribute__((target("avx2"))) static size_t find_by_strides(struct str text)
+{
+    size_t last = text.len - STRIDE_BYTES - 1;
+    unsigned found;
+    for (size_t at = 0; at < last; at += STRIDE_BYTES)
+        if ((found = long_escapes_in_stride(text.data + at)))
+            return at + (size_t)__builtin_ctz(found);
+    found = long_escapes_in_stride(text.data + last);
+    return found ? last + (size_t)__builtin_ctz(found) : text.len;
 }
 #endif
 
-static bool may_be_longer(struct str spelt)
+static size_t find_long_escape(struct str text)
 {
-    if (spelt.len <= STRIDE_BYTES)
-        return spelt.len && memchr(spelt.data, '\\', spelt.len);
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2"))
-        return scan_strides_avx2(spelt);
+    if (text.len > STRIDE_BYTES && __builtin_cpu_supports("avx2"))
+        return find_by_strides(text);
 #endif
-    return scan_strides(spelt);
+    return text.len ? find_by_backslashes(text) : 0;
+}
+
+/* Whether the backslash at `place` is the second of a pair. `text` begins outside any escape. */
+static bool is_escaped(struct str text, size_t place)
+{
+    size_t start = place;
+    while (start && text.data[start - 1] == '\\')
+        start--;
+    return (place - start) % 2;
 }
 
 /* The value of a \uXXXX at the start, or -1. */
@@ -56,6 +71,7 @@ static int32_t read_unit(struct str text)
         return -1;
     int32_t unit = 0;
     bool broken = false;
+#pragma GCC unroll 4
     for (size_t i = 2; i < UNIT_BYTES; i++) {
         unsigned byte = (unsigned char)text.data[i];
         broken |= (byte - '0' > 9) & ((byte | 0x20) - 'a' > 5);
@@ -104,21 +120,20 @@ static size_t respell_escape(struct str text, char **out)
 
 struct str jspell_shortest(struct str spelt, struct buf *scratch)
 {
-    if (!may_be_longer(spelt))
+    size_t plain = find_long_escape(spelt);
+    if (plain == spelt.len)
         return spelt;
     buf_clear(scratch);
     char *out = buf_reserve(scratch, spelt.len);
     if (!out)
         return STR("");
-    while (spelt.len) {
-        if (spelt.data[0] == '\\') {
-            spelt = str_skip(spelt, respell_escape(spelt, &out));
-            continue;
-        }
-        const char *escape = memchr(spelt.data, '\\', spelt.len);
-        size_t plain = escape ? (size_t)(escape - spelt.data) : spelt.len;
+    for (; spelt.len; plain = find_long_escape(spelt)) {
+        plain += plain < spelt.len && is_escaped(spelt, plain);
         out = mempcpy(out, spelt.data, plain);
         spelt = str_skip(spelt, plain);
+        /* In some scripts every letter is an escape. */
+        while (spelt.len && spelt.data[0] == '\\')
+            spelt = str_skip(spelt, respell_escape(spelt, &out));
     }
     return (struct str){scratch->data, (size_t)(out - scratch->data)};
 }
