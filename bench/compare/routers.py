@@ -224,7 +224,7 @@ def find_api(name: str, options: argparse.Namespace) -> str:
 def print_rows(rows: list[Row], speed: float) -> None:
     print(f"\nTimes are multiplied by the speed, {speed:g}, so they are those of H100s.")
     print(f"{'':24} ------- first token, s -------   total  hits  imba- served")
-    print(f"{'':24}   mean    P50    P95    P99 longest      s     %  lance well % failed")
+    print(f"{'':24}   mean    P50    P95    P99 longest      s     %  lance well % failed capacity")
     for row in rows:
         keys = [
             "ttft_mean_s",
@@ -234,10 +234,12 @@ def print_rows(rows: list[Row], speed: float) -> None:
             "ttft_max_s",
             "total_mean_s",
         ]
+        capacity = "-" if row["capacity"] is None else f"{row['capacity']:.2f}"
         print(
             f"{row['name']:24}{''.join(f'{row[key] * speed:7.2f}' for key in keys)} "
             f"{100 * row['hit_rate']:6.1f} {row['imbalance']:6.2f} {100 * row['attainment']:6.1f} "
-            f"{row['failures']:6}{'' if row.get('kept_pace', True) else '  did not keep pace'}"
+            f"{row['failures']:6} {capacity:>8}"
+            f"{'' if row.get('kept_pace', True) else '  did not keep pace'}"
         )
         for failure in row.get("failure_causes", []):
             print(f"  {failure['count']} failed: {failure['cause']} {failure['detail']}")
@@ -258,11 +260,16 @@ def burst(options: argparse.Namespace) -> None:
 
     def measure(name: str) -> Row:
         print(f"Running {name}.", flush=True)
-        return run_live(name, options, options.speed, *play, f"--api={apis[name]}")
+        sweep = ["--sweep=auto"] if options.capacity else []
+        return run_live(name, options, options.speed, *play, *sweep, f"--api={apis[name]}")
 
     with ThreadPoolExecutor(options.at_once) as pool:
         rows = list(pool.map(measure, names))
-    fleet = ["--capacity=false", f"--speed={options.speed}", f"--workers={options.workers}"]
+    fleet = [
+        f"--capacity={str(options.capacity).lower()}",
+        f"--speed={options.speed}",
+        f"--workers={options.workers}",
+    ]
     rows += [
         {**run_bench(*play, *fleet, *MODELLED[name]), "name": f"{name} (modelled)"}
         for name in names
@@ -294,6 +301,7 @@ def main() -> None:
     verb.add_argument("--workload", default="chat", help="a built-in one")
     verb.add_argument("--trace", type=Path, help="replay this instead")
     verb.add_argument("--load", type=float, default=4, help="times the workload's own rate")
+    verb.add_argument("--capacity", action="store_true", help="also search for each one's capacity")
     verb.add_argument("--duration", default="180s", help="at speed 1")
     verb.add_argument("--speed", type=float, default=1, help="of the workers, against an H100's")
     verb.add_argument("--workers", type=int, default=8)

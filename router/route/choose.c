@@ -6,9 +6,7 @@
 #include "router/route/state.h"
 
 enum {
-    /* Fleets up to this size are searched whole. */
-    CANDIDATES_MAX = 32,
-    /* In larger ones: the holders of the longest matches, the openings, and the next on the ring.
+    /* In large fleets: the holders of the longest matches, the openings, and the next on the ring.
      */
     HOLDERS_MAX = 6,
     RING_CANDIDATES = 4,
@@ -37,9 +35,9 @@ enum {
 
 /* Headroom grows with a request's work, in multiples of the usual, and with the work that is held,
  * in chunks a worker. */
-#define HEADROOM_MAX 0.7
-#define DEAR_FROM 1.5
-#define DEAR_FULLY 3.0
+#define HEADROOM_MAX 0.8
+#define DEAR_FROM 1.75
+#define DEAR_FULLY 3.5
 #define STRAINED_FROM 65.0
 #define STRAINED_FULLY 110.0
 
@@ -127,7 +125,11 @@ static double tokens_through(const struct contest *contest, uint32_t blocks)
 static struct choice price(struct contest *contest, uint32_t worker)
 {
     const struct key *key = contest->request->key;
-    struct index_match match = index_match(contest->route->index, worker, key, contest->guess);
+    const struct slots *slots = contest->route->slots[worker];
+    const struct index_scale scale = {&contest->route->ruler, contest->tokens_per_weight};
+    struct index_match match =
+        slots ? slots_match(slots, key, &scale)
+              : index_match(contest->route->index, worker, key, contest->guess);
     contest->guess = match.blocks;
     contest->known_blocks = MAX(contest->known_blocks, match.blocks);
 

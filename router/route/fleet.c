@@ -48,6 +48,8 @@ void route_free(struct route *route)
     for (uint32_t worker = 0; worker < route->worker_limit; worker++)
         parking_free(route, worker);
     doors_free(&route->doors);
+    for (uint32_t worker = 0; worker < route->worker_limit; worker++)
+        slots_free(route->slots[worker]);
     index_free(route->index);
     free(route);
 }
@@ -185,11 +187,24 @@ void route_worker_set_engine(struct route *route, uint32_t worker, uint32_t engi
     route->workers[worker].engine = engine;
 }
 
+void route_worker_set_slots(struct route *route, uint32_t worker, uint32_t count)
+{
+    count = count <= SLOTS_MAX ? count : 0;
+    if (count == slots_count(route->slots[worker]))
+        return;
+    slots_free(route->slots[worker]);
+    route->slots[worker] = count ? slots_new(count) : NULL;
+    /* The calls in flight were numbered by the old ones. */
+    LIST_EACH (link, &route->workers[worker].flights)
+        CONTAINER_OF(link, struct ticket, flight)->slots_call = 0;
+}
+
 void route_worker_remove(struct route *route, uint32_t worker)
 {
     LIST_EACH (link, &route->groups)
         route_group_set(route, CONTAINER_OF(link, struct route_group, link), worker, false);
     route_worker_forget(route, worker);
+    route_worker_set_slots(route, worker, 0);
     route->workers[worker].added = false;
 }
 
@@ -221,6 +236,8 @@ void route_worker_forget(struct route *route, uint32_t worker)
     route->workers[worker].used = false;
     atomic_fetch_add_explicit(&route->losses[worker], 1, memory_order_relaxed);
     index_reset(route->index, worker);
+    if (route->slots[worker])
+        slots_reset(route->slots[worker]);
     tell_index_capacity(route, worker);
 }
 
@@ -311,4 +328,6 @@ void route_remote_sent(struct route *route, uint32_t worker, const struct key_bl
     }
     const struct index_scale scale = {&route->ruler, route->workers[worker].tokens_per_weight};
     index_write(route->index, worker, &key, &scale, 0);
+    if (route->slots[worker])
+        slots_begin(route->slots[worker], &key, &scale, false);
 }

@@ -81,6 +81,7 @@ static void call(struct route *route, struct bay *bay, int64_t now_us)
     struct route_request *request = rank_owner(bay->heap.entries[0]);
     parking_remove(route, request);
     request->ticket.called = true;
+    request->ticket.was_open = doors_is_open(&route->doors, request->ticket.parked_on);
 }
 
 void parking_call_first(struct route *route, uint32_t worker, int64_t now_us)

@@ -59,6 +59,10 @@ void request_send(struct route *route, struct route_request *request, const stru
     /* Written now, so that the rest of a burst on a new prefix finds it. */
     worker->tokens_per_weight = group_tokens_per_weight(group, key);
     const struct index_scale scale = {&route->ruler, worker->tokens_per_weight};
+    struct slots *slots = route->slots[choice->worker];
+    if (slots)
+        slots_set_answers_return(slots, group->answers_lost < 0.5);
+    ticket->slots_call = slots ? slots_begin(slots, key, &scale, true) : 0;
     ticket->question = index_ask(route->index, choice->worker, key, &scale);
     ticket->tokens_per_weight = scale.tokens_per_weight;
     ticket->epoch = index_epoch(route->index, choice->worker);
@@ -145,8 +149,13 @@ static void update_index(struct route *route, const struct route_request *reques
     const struct index_scale scale = {&route->ruler, ticket->tokens_per_weight};
     if (ticket->incarnation != worker->incarnation)
         return;
-    if (result->outcome == ROUTE_REFUSED ||
-        (result->outcome == ROUTE_CANCELLED && ticket->item.pending)) {
+    bool was_computed = result->outcome == ROUTE_SERVED ||
+                        (result->outcome == ROUTE_CANCELLED && !ticket->item.pending);
+    if (ticket->slots_call)
+        slots_end(route->slots[request->worker], ticket->slots_call, key, &scale,
+                  &(struct slots_reply){was_computed, result->prompt_tokens, result->cached_tokens,
+                                        result->output_tokens});
+    if (!was_computed) {
         index_retract(route->index, request->worker, key, &scale, ticket->matched_blocks);
         return;
     }

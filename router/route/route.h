@@ -53,6 +53,8 @@ void route_worker_set_engine(struct route *route, uint32_t worker, uint32_t engi
 void route_worker_remove(struct route *route, uint32_t worker);
 /* One that is down gets nothing new, and keeps its index. */
 void route_worker_set_up(struct route *route, uint32_t worker, bool up);
+/* Its engine keeps a whole prompt in each of so many slots, as llama.cpp does; 0 if it does not. */
+void route_worker_set_slots(struct route *route, uint32_t worker, uint32_t count);
 /* It has restarted, so its cache is cold. */
 void route_worker_forget(struct route *route, uint32_t worker);
 

@@ -86,6 +86,24 @@ static bool consider(struct route *route, struct route_request *request,
     return !park(route, request, choice);
 }
 
+/* Another has taken the worker that called it. In a large fleet many may have been passed so, and
+ * they go back unexamined. */
+static bool repark(struct route *route, struct route_request *request)
+{
+    const struct ticket *ticket = &request->ticket;
+    struct route_group *group = request->group;
+    uint32_t worker = ticket->parked_on;
+    if (!ticket->called || !ticket->was_open || group->serving_count <= CANDIDATES_MAX ||
+        !group->members[worker] || !route->workers[worker].up ||
+        doors_is_open(&route->doors, worker))
+        return false;
+    queue_take(&group->queue, request);
+    if (!parking_add(route, request, worker))
+        return true;
+    queue_put(&group->queue, request);
+    return false;
+}
+
 static void run_round(struct route *route, struct route_group *group, int64_t now_us)
 {
     struct route_request *waiters[WAITERS_MAX];
@@ -96,6 +114,8 @@ static void run_round(struct route *route, struct route_group *group, int64_t no
             break;
         openings.crowded = count + 1 == WAITERS_MAX;
         struct heap *lane = queue_next_lane(&group->queue);
+        if (repark(route, rank_owner(lane->entries[0])))
+            continue;
         rank_refresh(route, lane, now_us);
         struct route_request *request = rank_owner(lane->entries[0]);
         queue_take(&group->queue, request);

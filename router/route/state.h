@@ -17,7 +17,11 @@
 #include "router/route/parking.h"
 #include "router/route/queue.h"
 #include "router/route/ruler.h"
+#include "router/route/slots.h"
 #include "router/route/worker.h"
+
+/* Fleets up to this size are searched whole. */
+enum { CANDIDATES_MAX = 32 };
 
 struct route_group {
     struct list link;
@@ -59,6 +63,7 @@ struct route {
     uint64_t entered_in_choice[ROUTE_WORKERS_MAX];
     _Atomic uint32_t losses[ROUTE_WORKERS_MAX];
     _Atomic int64_t capacity_tokens[ROUTE_WORKERS_MAX];
+    struct slots *slots[ROUTE_WORKERS_MAX]; /* NULL unless the engine keeps whole prompts */
     struct worker workers[ROUTE_WORKERS_MAX];
 };
 

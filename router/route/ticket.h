@@ -26,6 +26,7 @@ struct ticket {
     bool has_kin;
     bool branches; /* it is one of several continuations of a prefix */
     bool called;   /* back from there, with others perhaps still behind it */
+    bool was_open; /* that worker, when it called */
 
     struct backlog_item item;
     uint32_t matched_blocks; /* on its worker, before it was sent */
@@ -36,7 +37,8 @@ struct ticket {
     double host_tokens;
     int64_t pinned_tokens;
     struct index_question question;
-    double backlog_us; /* ahead of it when it was sent */
-    double unseen_us;  /* the part of that whose end this router will not see */
+    uint64_t slots_call; /* its number in its worker's slots, or 0 */
+    double backlog_us;   /* ahead of it when it was sent */
+    double unseen_us;    /* the part of that whose end this router will not see */
     struct cost_sample sample;
 };

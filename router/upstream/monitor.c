@@ -88,6 +88,7 @@ static void update_fleet(struct monitor *monitor)
     unsigned salted_apis = upstream_salted_apis(engine->kind, version);
     bool changed = false;
     int64_t now_us = fleet_lock(fleet);
+    route_worker_set_slots(fleet->route, engine->number, engine->facts.slots);
     UPSTREAM_EACH_RANK (rank, engine)
         changed |= fleet_set_models(fleet, rank, listed, salted_apis);
     if (changed)
