@@ -74,6 +74,7 @@ static void end_attempt(struct relay *relay, enum route_outcome outcome, enum co
         return;
     struct fleet *fleet = relay->lane->router->fleet;
     struct route_request *request = &relay->placement.request;
+    route_prefetch(fleet->route, &relay->key);
     http_fetch_cancel(&relay->fetch);
     reply_watch_end(&relay->reply, relay->lane->jreader);
     if (outcome == ROUTE_SERVED)
