@@ -38,8 +38,8 @@ enum {
 #define HEADROOM_MAX 0.8
 #define DEAR_FROM 1.75
 #define DEAR_FULLY 3.5
-#define STRAINED_FROM 65.0
-#define STRAINED_FULLY 110.0
+#define STRAINED_FROM 60.0
+#define STRAINED_FULLY 100.0
 
 struct candidate {
     struct choice choice;

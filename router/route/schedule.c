@@ -16,8 +16,12 @@ enum {
     WAITERS_MAX = 4,
     USUAL_WORK_REQUESTS = 128,
     /* For each worker: longer than a burst, so that only lasting overload counts in full. */
-    STRAIN_REQUESTS = 96,
+    STRAIN_REQUESTS = 150,
 };
+
+/* The other routers are taken to hold this share of what this one does, for as much traffic. Less
+ * than all, since one that is unlucky for a while must not take the whole fleet for overloaded. */
+#define OTHERS_HOLD 0.5
 
 static void reprice(struct route *route, struct route_request *request, const struct choice *choice,
                     int64_t now_us)
@@ -224,9 +228,9 @@ static enum route_decision hold(struct route *route, struct route_request *reque
 static void note_arrival(struct route_group *group, double work)
 {
     group->usual_work += (1 + work - group->usual_work) / USUAL_WORK_REQUESTS;
-    /* The other routers are taken to hold as much for their traffic as this one does. */
-    double share = MAX(group->routers, 1) / group->serving_count;
-    group->strain += (group->queue.work * share - group->strain) * MIN(share / STRAIN_REQUESTS, 1);
+    double others = MAX(group->routers - 1, 0), share = (1 + others) / group->serving_count;
+    double held = group->queue.work * (1 + OTHERS_HOLD * others) / group->serving_count;
+    group->strain += (held - group->strain) * MIN(share / STRAIN_REQUESTS, 1);
 }
 
 void route_prefetch(const struct route *route, const struct key *key)
