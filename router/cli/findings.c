@@ -6,6 +6,7 @@ enum {
     /* Fewer than these say too little. */
     TELLING_REQUESTS = 20,
     TELLING_PREDICTED_TOKENS = 4096,
+    TELLING_FIRST_HIT_TOKENS = 256,
     UNDELIVERED_DIVISOR = 4,
 };
 
@@ -151,12 +152,15 @@ static double total(const struct exam *exam, const char *name)
 static void examine_cache(struct exam *exam)
 {
     double predicted = total(exam, "predicted_cached_tokens");
+    double cached = total(exam, "cached_tokens");
+    /* The router soon stops expecting hits of a llama.cpp that has never given one. */
+    bool never_hits = str_is(text_of(exam->engine, "name"), "llama.cpp") && !cached;
+    double telling = never_hits ? TELLING_FIRST_HIT_TOKENS : TELLING_PREDICTED_TOKENS;
     if (is_false(exam->engine, "prefix_caching"))
         report(exam, PROBLEM, "Prefix caching is off, so every prompt is computed in full",
                advise(exam, (struct advice){.sglang = "Start SGLang without --disable-radix-cache.",
                                             .other = "Start vLLM with --enable-prefix-caching."}));
-    else if (predicted >= TELLING_PREDICTED_TOKENS &&
-             total(exam, "cached_tokens") < predicted / UNDELIVERED_DIVISOR)
+    else if (predicted >= telling && cached < predicted / UNDELIVERED_DIVISOR)
         report(
             exam, PROBLEM, "The engine delivers under a quarter of the expected hits",
             advise(exam, (struct advice){

@@ -23,12 +23,19 @@ static const struct flags {
     bool clears_idle;      /* --cache-idle-slots, which takes --kv-unified and --cache-ram */
 } usual_flags[] = {{0.1, true}, {0.1, false}, {INFINITY, true}, {INFINITY, false}};
 
+/* A prompt in host memory. */
+struct saved {
+    uint64_t prompt;
+    double depth;     /* the most tokens that it and the later ones have ever been */
+    bool is_doubtful; /* a call could have taken it, so its loss would prove no eviction */
+};
+
 /* What one mirror made of a call. */
 struct forecast {
     double hit_tokens;
     /* If it tells: the saved prompt that suits best, and the hit if that is there or evicted. */
-    uint64_t saved;
-    double depth, kept_tokens, evicted_tokens;
+    struct saved saved;
+    double kept_tokens, evicted_tokens;
 };
 
 struct prompt {
@@ -47,10 +54,7 @@ struct contents {
     struct slot {
         uint64_t prompt, last_call;
     } slots[SLOTS_MAX];
-    struct saved {
-        uint64_t prompt;
-        double depth; /* the most tokens that it and the later ones have ever been */
-    } saved[PROMPTS_MAX];
+    struct saved saved[PROMPTS_MAX];
     uint32_t saved_count;
 };
 
@@ -146,12 +150,8 @@ struct overlap {
     double kept; /* as a share of that prompt; negative if there is none */
 };
 
-static struct overlap overlap_with(struct call *call, uint64_t number)
+static uint32_t common_blocks(const struct prompt *prompt, const struct key *key)
 {
-    const struct prompt *prompt = prompt_of(call->slots, number);
-    const struct key *key = call->key;
-    if (!prompt)
-        return (struct overlap){.kept = -1};
     uint32_t low = 0, high = (uint32_t)MIN(prompt->count, key->count);
     for (uint32_t block = 0; low < high; block = low + (high - low) / 2) {
         if (prompt->hashes[block] == key->blocks[block].hash)
@@ -159,14 +159,24 @@ static struct overlap overlap_with(struct call *call, uint64_t number)
         else
             high = block;
     }
-    bool forks = low < prompt->count;
-    uint32_t blocks = !forks && call->slots->answers_return ? through_answer(key, low) : low;
+    return low;
+}
+
+static struct overlap overlap_with(struct call *call, uint64_t number)
+{
+    const struct prompt *prompt = prompt_of(call->slots, number);
+    const struct key *key = call->key;
+    if (!prompt)
+        return (struct overlap){.kept = -1};
+    uint32_t common = common_blocks(prompt, key);
+    bool forks = common < prompt->count;
+    uint32_t blocks = !forks && call->slots->answers_return ? through_answer(key, common) : common;
     if (blocks != call->measured_blocks) {
         call->measured_blocks = blocks;
         call->measured_tokens =
             ruler_measure(call->scale->ruler, key, blocks, call->scale->tokens_per_weight);
     }
-    return (struct overlap){low, forks, call->measured_tokens,
+    return (struct overlap){common, forks, call->measured_tokens,
                             call->measured_tokens / prompt->tokens};
 }
 
@@ -229,7 +239,11 @@ struct index_match slots_match(const struct slots *slots, const struct key *key,
     struct call call = call_of(slots, key, scale);
     uint32_t blocks =
         plan_call(&call, slots->believed, slots->mirrors[slots->believed].capacity).hit.blocks;
-    return (struct index_match){blocks, blocks, blocks, blocks};
+    struct index_match match = {blocks, blocks, blocks, blocks};
+    /* The server may have overwritten another prompt than the mirror did. */
+    for (size_t i = 0; i < PROMPTS_MAX; i++)
+        match.hoped_blocks = MAX(match.hoped_blocks, common_blocks(&slots->prompts[i], key));
+    return match;
 }
 
 static bool continues(const struct slots *slots, const struct prompt *prompt,
@@ -252,7 +266,7 @@ static void save(const struct slots *slots, struct contents *contents, struct sl
         if (other && !continues(slots, prompt, other))
             contents->saved[kept++] = contents->saved[i];
     }
-    contents->saved[kept] = (struct saved){prompt->number, 0};
+    contents->saved[kept] = (struct saved){.prompt = prompt->number};
     contents->saved_count = kept + 1;
 
     double depth = 0;
@@ -269,6 +283,9 @@ static struct overlap run_call(struct slots *slots, struct call *call, size_t wh
     struct mirror *mirror = &slots->mirrors[which];
     struct contents *contents = &mirror->now;
     struct plan plan = plan_call(call, which, mirror->capacity);
+    for (uint32_t i = 0; plan.saves && plan.hit.forks && i < contents->saved_count; i++)
+        contents->saved[i].is_doubtful |=
+            overlap_with(call, contents->saved[i].prompt).kept >= RESTORED_FROM;
     if (plan.restored != NOT_SAVED && !(spares_fork && plan.hit.forks))
         contents->saved[plan.restored].prompt = 0;
     if (plan.saves)
@@ -291,7 +308,7 @@ static struct forecast ask(struct call *call, size_t which)
     struct plan evicted = plan_call(call, which, saved.depth);
     if (kept.hit.tokens - evicted.hit.tokens <= 2 * TELLING_SHARE * call->tokens)
         return (struct forecast){0};
-    return (struct forecast){0, saved.prompt, saved.depth, kept.hit.tokens, evicted.hit.tokens};
+    return (struct forecast){0, saved, kept.hit.tokens, evicted.hit.tokens};
 }
 
 uint64_t slots_begin(struct slots *slots, const struct key *key, const struct index_scale *scale,
@@ -358,7 +375,7 @@ static bool has_passed_fork(const struct slots *slots, const struct prompt *prom
     for (const struct prompt *other = slots->prompts; other < slots->prompts + PROMPTS_MAX; other++)
         if (prompt->fork && other->fork == prompt->fork &&
             other->fork_tokens < prompt->fork_tokens &&
-            2 * other->fork_tokens > prompt->fork_tokens)
+            (double)other->fork_tokens > prompt->forecasts[slots->believed].hit_tokens / 2)
             return true;
     return false;
 }
@@ -368,13 +385,14 @@ static void learn(struct mirror *mirror, const struct forecast *forecast, double
 {
     bool was_wrong = fabs(cached_tokens - forecast->hit_tokens) > TELLING_SHARE * prompt_tokens;
     mirror->errors += (was_wrong - mirror->errors) / ERROR_MEMORY_REPLIES;
-    if (!forecast->saved)
+    if (!forecast->saved.prompt)
         return;
     bool hit = cached_tokens > (forecast->kept_tokens + forecast->evicted_tokens) / 2;
-    learn_capacity(mirror, forecast->depth, hit);
+    if (hit || !forecast->saved.is_doubtful)
+        learn_capacity(mirror, forecast->saved.depth, hit);
     struct contents *before = &mirror->before_last_call;
     for (uint32_t i = 0; !hit && i < before->saved_count; i++)
-        if (before->saved[i].prompt == forecast->saved)
+        if (before->saved[i].prompt == forecast->saved.prompt)
             before->saved[i].prompt = 0;
 }
 

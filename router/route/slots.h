@@ -30,7 +30,7 @@ void slots_reset(struct slots *slots);
 /* Whether an answer comes back in the next turn as the tokens that were generated. */
 void slots_set_answers_return(struct slots *slots, bool answers_return);
 
-/* What the call would hit if it were sent now. */
+/* What the call would hit if it were sent now. It may hope for whatever was lately sent. */
 struct index_match slots_match(const struct slots *slots, const struct key *key,
                                const struct index_scale *scale);
 

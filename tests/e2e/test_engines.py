@@ -1,6 +1,7 @@
 """Stock engines: their ranks, adapters, stored responses and counts of cached tokens."""
 
 import itertools
+import json
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -222,6 +223,16 @@ def test_llama_cpp_gives_its_capacity_and_a_streams_cached_tokens(start):
     assert router.post(chat("hi", stream=True)).status == 200
     wait_until(lambda: router.worker(engine)["kv_capacity_tokens"] == 16_000, "its capacity")
     assert (router.total("cached_tokens"), router.total("prompt_tokens")) == (60, 64)
+
+
+@pytest.mark.parametrize(("kind", "cached_bytes"), [(LlamaCpp, 3600), (Vllm, 5600)])
+def test_only_llama_cpp_is_expected_to_overwrite_a_like_conversation(start, kind, cached_bytes):
+    router = start(Router(start(kind())))
+    first, second = (Conversation(seed, "be brief " * 400, 2000) for seed in range(2))
+    play([first, second], [router])
+    reply = router.post(chat(*first.texts, "more", system=first.system))
+    record = json.loads(router.page(f"/requests/{reply.headers['x-request-id']}"))
+    assert record["predicted_cached_tokens"] == pytest.approx(cached_bytes / 4, rel=0.05)
 
 
 @pytest.mark.parametrize(
