@@ -80,10 +80,14 @@ def test_doctor_names_the_flags(start, tiny_server):
     wait_until(lambda: "--worker-key-file" in warmpath("doctor", router).stdout, "the refusal")
 
 
-@pytest.mark.parametrize("flags", ["", "--parallel 1 --slot-prompt-similarity 0 --cache-ram 12"])
-def test_most_predictions_hold(start, tiny_server, flags):
-    """A prompt that starts as a cached one does may replace it, which the index does not mirror."""
+@pytest.mark.parametrize(
+    ("flags", "floor"),
+    [("", 0.92), ("--parallel 1 --slot-prompt-similarity 0 --cache-ram 12", 0.83)],
+)
+def test_most_predictions_hold(start, tiny_server, flags, floor):
+    """Which prompt a call overwrites can hang on one token, which the router does not see."""
     router = start(Router(*(start(tiny_server(f"--metrics {flags}")) for _ in range(2))))
     accuracy = measure_accuracy(router, calls=400, conversations=50)
     print(f"\nllama.cpp {flags}: {accuracy}")
-    assert accuracy.close >= 0.7 * accuracy.calls
+    assert accuracy.evicted >= 0.05 * accuracy.calls
+    assert accuracy.close >= floor * accuracy.calls

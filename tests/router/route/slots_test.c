@@ -45,6 +45,9 @@ UNIT_TEST(a_slot_that_is_mostly_reused_is_not_saved)
     assert_true(serve(slots, chat(1, 1024, 10), 0));
     assert_true(serve(slots, chat(1, 1024, 11), 1024));
     assert_true(serve(slots, chat(1, 1024, 10), 1024));
+    struct key lost = chat(1, 1024, 11);
+    assert_int_equal(slots_match(slots, &lost, &scale).hoped_blocks, lost.count);
+    key_free(&lost);
 
     assert_true(serve(slots, chat(2, 256, 10), 0));
     assert_true(serve(slots, chat(2, 256, 11), 256));
@@ -90,6 +93,22 @@ UNIT_TEST(replies_show_that_slots_are_not_chosen_by_similarity)
     assert_true(serve(slots, chat(1, 1024, 11), 1024));
     assert_false(serve(slots, chat(1, 1024, 10), 1536));
     assert_true(serve(slots, chat(1, 1024, 11), 1536));
+    slots_free(slots);
+}
+
+UNIT_TEST(misses_of_prompts_that_a_call_could_have_overwritten_prove_no_eviction)
+{
+    struct slots *slots = new_slots(1);
+    serve(slots, chat(9, 128, 10), 0);
+    for (uint64_t system = 1; system <= 3; system++) {
+        serve(slots, chat(system, 256, 10), 0);
+        serve(slots, chat(system, 256, 11), 256);
+    }
+    for (uint64_t system = 1; system <= 3; system++)
+        serve(slots, chat(system, 256, 12), 256);
+    for (uint64_t system = 1; system <= 3; system++)
+        assert_false(serve(slots, chat(system, 256, 11), 256));
+    assert_true(serve(slots, chat(9, 128, 10), 640));
     slots_free(slots);
 }
 
@@ -142,6 +161,7 @@ int main(void)
         cmocka_unit_test(a_busy_slot_shares_nothing_and_a_refused_call_leaves_nothing),
         cmocka_unit_test(replies_show_that_slots_are_not_chosen_by_similarity),
         cmocka_unit_test(replies_show_the_capacity_of_host_memory),
+        cmocka_unit_test(misses_of_prompts_that_a_call_could_have_overwritten_prove_no_eviction),
         cmocka_unit_test(calls_may_end_in_any_order_and_with_any_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
