@@ -1,12 +1,12 @@
 """The cpu back end's speed beside `transformers` in float32, and llama.cpp if given.
 
     make build/tests/worker/model/backend_probe
-    .venv/bin/python bench/compare/cpu.py [--llama-cpp DIR]
+    .venv/bin/python -m bench.compare.cpu [--llama-cpp DIR]
 
 Each engine prefills a batch of random prompts and then decodes from them, on the same threads.
-They take turns, and each figure is the best of the rounds. DIR holds `llama-batched-bench`; writing
-the model for it needs the `gguf` package. A llama.cpp built without AVX, as conda-forge's is, has
-no vector code for bf16: give it `--gguf-type F32`.
+They take turns, and each figure is the best of the rounds. DIR holds `llama-batched-bench`. A
+llama.cpp built without AVX, as conda-forge's is, has no vector code for bf16: give it
+`--gguf-type F32`.
 """
 
 import argparse
@@ -24,6 +24,8 @@ from typing import Any, NamedTuple
 import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM
+
+from bench.compare.gguf_file import write_gguf
 
 PROBE = Path(__file__).resolve().parents[2] / "build/tests/worker/model/backend_probe"
 PAGE_TOKENS = 16
@@ -86,40 +88,6 @@ def time_transformers(model: Any, prompts: list[list[int]]) -> Seconds:
         for _ in range(DECODES):
             output = model(output.logits.argmax(-1), cache=output.cache)
         return Seconds(prefilled - start, time.perf_counter() - prefilled)
-
-
-def write_gguf(model: Any, path: Path, matrix_type: str) -> None:
-    """For timing only: it has no vocabulary, and the heads are not in llama.cpp's order."""
-    import gguf
-
-    config = model.config
-    attention = model.model.layers[0].self_attn
-    writer = gguf.GGUFWriter(path, config.model_type)
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(attention.head_dim)
-    writer.add_value_length(attention.head_dim)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-
-    architecture = gguf.MODEL_ARCH[config.model_type.upper()]
-    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    for name, parameter in model.named_parameters():
-        kind = gguf.GGMLQuantizationType[matrix_type if parameter.dim() == 2 else "F32"]
-        writer.add_tensor(
-            names.get_name(name, try_suffixes=(".weight", ".bias")),
-            gguf.quantize(parameter.detach().numpy(), kind),
-            raw_dtype=kind,
-        )
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 def time_llama_cpp(programs: Path, model: Path, threads: int, prompts: list[list[int]]) -> Seconds:
@@ -195,7 +163,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if args.llama_cpp:
             file = Path(scratch, "model.gguf")
-            write_gguf(model, file, args.gguf_type)
+            write_gguf(file, model, matrix_type=args.gguf_type)
             engines["llama.cpp"] = lambda prompts: time_llama_cpp(
                 args.llama_cpp, file, args.threads, prompts
             )

@@ -58,11 +58,10 @@ def write_gguf(path: Path, model: Any, tokenizer: Any = None, matrix_type: str =
         if config.model_type == "llama" and layer in heads:
             weight = interleave(weight, heads[layer])
         kind = gguf.GGMLQuantizationType[matrix_type if parameter.dim() == 2 else "F32"]
-        writer.add_tensor(
-            names.get_name(name, try_suffixes=(".weight", ".bias")),
-            gguf.quantize(weight, kind),
-            raw_dtype=kind,
-        )
+        gguf_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
+        if not gguf_name:
+            raise ValueError(f"GGUF has no name for the tensor {name}")
+        writer.add_tensor(gguf_name, gguf.quantize(weight, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
