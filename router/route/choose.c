@@ -175,9 +175,11 @@ static double investment_in(const struct contest *contest, double copy_work)
     double copies = MIN(contest->hot_copies, COPIES_COUNTED_MAX), had = contest->hot.continuations;
     if (had >= HOT_PROVEN_CONTINUATIONS * (copies + 1) / 2)
         return 0;
-    /* Nor does it spare this request any wait that is shorter than the copying. */
+    /* Nor does it spare this request any wait that is shorter than the copying. But a fleet that
+     * has had little else to do loses nothing by it. */
+    bool has_rivals = !hot_is_most_traffic(&contest->request->group->hot, &contest->hot);
     return COPY_WEIGHT * copy_work * copies / had +
-           (copies ? MIN(copy_work, contest->hot_backlog_work) : 0);
+           (copies && has_rivals ? MIN(copy_work, contest->hot_backlog_work) : 0);
 }
 
 /* When a request of this much work has let other routers go first for long enough. */

@@ -60,12 +60,17 @@ bool hot_observe(struct hot *hot, const struct key *key, uint32_t matched)
     return several;
 }
 
+bool hot_is_most_traffic(const struct hot *hot, const struct hot_prefix *prefix)
+{
+    return prefix->uses > (float)hot->requests / 2;
+}
+
 static bool is_much_used(const struct hot *hot, const struct hot_prefix *prefix, uint32_t weight,
                          size_t workers)
 {
     float window = (float)MAX(hot->requests, WINDOW_REQUESTS / 2);
     if (prefix->uses > window / (float)MIN(workers, SHARE_DIVISOR_MAX) ||
-        prefix->uses > (float)hot->requests / 2)
+        hot_is_most_traffic(hot, prefix))
         return true;
     /* That takes long to reach, so most of the traffic since it appeared will do too. A passing
      * herd is that as well, and the dearer a copy, the longer it must last to be told from one. */

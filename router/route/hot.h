@@ -34,3 +34,6 @@ bool hot_observe(struct hot *hot, const struct key *key, uint32_t matched);
 
 /* The key's longest hot prefix; `blocks` is 0 if it has none. */
 struct hot_prefix hot_find(const struct hot *hot, const struct key *key, size_t workers);
+
+/* Whether over half of all recent requests start with it. */
+bool hot_is_most_traffic(const struct hot *hot, const struct hot_prefix *prefix);
