@@ -12,6 +12,7 @@ enum {
     RING_CANDIDATES = 4,
     /* Further copies are no harder to justify, or a large fleet would never get them all. */
     COPIES_COUNTED_MAX = 4,
+    STEADY_CONTINUATIONS = 12,
 };
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
@@ -169,17 +170,26 @@ static double headroom(const struct contest *contest, double work)
     return HEADROOM_MAX * dearness * strain;
 }
 
+/* A herd comes at once, and queues. A prefix that is most of the traffic and keeps coming after it
+ * has been computed is a system prompt, and a fleet with nothing waiting has the time to copy it.
+ */
+static bool is_steady_on_idle_fleet(const struct contest *contest, double copy_work)
+{
+    return contest->hot.continuations >= STEADY_CONTINUATIONS &&
+           contest->hot_backlog_work < copy_work / 4 && !route_held(contest->route) &&
+           hot_is_most_traffic(&contest->request->group->hot, &contest->hot);
+}
+
 /* What a copy of the hot prefix counts as. The continuations that each copy has had share it. */
 static double investment_in(const struct contest *contest, double copy_work)
 {
     double copies = MIN(contest->hot_copies, COPIES_COUNTED_MAX), had = contest->hot.continuations;
-    if (had >= HOT_PROVEN_CONTINUATIONS * (copies + 1) / 2)
+    if (had >= HOT_PROVEN_CONTINUATIONS * (copies + 1) / 2 ||
+        is_steady_on_idle_fleet(contest, copy_work))
         return 0;
-    /* Nor does it spare this request any wait that is shorter than the copying. But a fleet that
-     * has had little else to do loses nothing by it. */
-    bool has_rivals = !hot_is_most_traffic(&contest->request->group->hot, &contest->hot);
+    /* Nor does it spare this request any wait that is shorter than the copying. */
     return COPY_WEIGHT * copy_work * copies / had +
-           (copies && has_rivals ? MIN(copy_work, contest->hot_backlog_work) : 0);
+           (copies ? MIN(copy_work, contest->hot_backlog_work) : 0);
 }
 
 /* When a request of this much work has let other routers go first for long enough. */
