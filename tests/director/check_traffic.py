@@ -24,6 +24,16 @@ def open_streams(segment, count, size=1000):
     return streams
 
 
+def count_connections(*routers):
+    """Of clients, in any state in which they may still send."""
+    count = 0
+    for router in routers:
+        with router.host.entered():
+            sockets = run(f"ss -Htn state connected exclude time-wait sport = :{PORT}")
+        count += len(sockets.splitlines())
+    return count
+
+
 class Chats:
     """Streamed conversations with real workers. Each turn is a new flow, so may change router."""
 
@@ -61,6 +71,8 @@ def test_streams_and_cache_hits_outlast_a_restart_an_addition_and_a_drain(segmen
     chats.take_turns()
     assert redis.client().dbsize()
 
+    # The last packet of a flow that closes across a restart looks like one of a silent stream.
+    wait_until(lambda: count_connections(first, second) == len(streams), "the chats to close")
     director.kill()
     director = segment.director(host, [second, first])
     wait_until(lambda: director.metric("backend_flows") >= len(streams), "the flows", 30)
