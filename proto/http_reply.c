@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "common/hex.h"
 #include "proto/api.h"
 
 static struct http_connection *owner(struct http_call *call)
@@ -50,12 +51,12 @@ void http_reply_begin(struct http_call *call, int status, struct str headers, in
     put_head(call, status, STR(""), headers, length);
 }
 
+/* `size` is not 0. */
 static void put_chunk_size(struct buf *out, size_t size)
 {
     char line[2 * sizeof size + 2] = {[2 * sizeof size] = '\r', '\n'};
-    size_t start = 2 * sizeof size;
-    for (; size; size /= 16)
-        line[--start] = "0123456789abcdef"[size % 16];
+    size_t start = (size_t)__builtin_clzl(size) / 4;
+    hex_write(line + start, 2 * sizeof size - start, size);
     buf_append(out, line + start, sizeof line - start);
 }
 

@@ -2,9 +2,9 @@
 
 #include <openssl/hmac.h>
 
-#include "router/front/splice.h"
-
+#include "common/hex.h"
 #include "common/jspell.h"
+#include "router/front/splice.h"
 
 /* vLLM caches a medium under the `uuid` that its client gives it, whatever the salt. */
 static bool names_a_medium(const struct jvalue *messages)
@@ -46,8 +46,8 @@ int salt_make(struct salt *salt, struct str secret, struct str tenant, const str
     buf_free(&message);
     if (!made)
         return error_set(error, "out of memory");
-    for (size_t i = 0; i < sizeof salt->hex; i++)
-        salt->hex[i] = "0123456789abcdef"[digest[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    for (size_t i = 0; i < sizeof digest; i++)
+        hex_write(salt->hex + 2 * i, 2, digest[i]);
     return 0;
 }
 

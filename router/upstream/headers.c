@@ -1,5 +1,6 @@
 #include "router/upstream/headers.h"
 
+#include "common/hex.h"
 #include "common/random.h"
 #include "proto/api.h"
 #include "router/upstream/kinds.h"
@@ -9,12 +10,8 @@ void headers_put_request_id(struct buf *out, const struct http_head *request, ui
     struct str id = http_header_value(request, "x-request-id");
     char made[32];
     if (!id.len) {
-        uint64_t bits = 0;
-        for (size_t i = 0; i < sizeof made; i++, bits >>= 4) {
-            if (i % 16 == 0)
-                bits = random_next(random);
-            made[i] = "0123456789abcdef"[bits % 16];
-        }
+        hex_write(made, 16, random_next(random));
+        hex_write(made + 16, 16, random_next(random));
         id = (struct str){made, sizeof made};
     }
     buf_put(out, STR("x-request-id: "));
