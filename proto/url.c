@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/buf.h"
-
 static char *part_of(CURLU *parsed, CURLUPart part, unsigned flags, const char *otherwise)
 {
     char *text = NULL;
@@ -81,6 +79,11 @@ void url_drop_v1(struct url *url)
     char *last = strrchr(url->path, '/');
     if (last && !strcmp(last, "/v1"))
         *last = '\0';
+}
+
+void url_put(struct buf *out, const struct url *url, const char *path)
+{
+    buf_printf(out, "%s://%s%s%s", url->scheme, url->authority, url->path, path);
 }
 
 void url_free(struct url *url)

@@ -3,7 +3,7 @@
 
 #include <netinet/in.h>
 
-#include "common/error.h"
+#include "common/buf.h"
 
 /* Each part is owned, and never NULL once parsed. */
 struct url {
@@ -22,4 +22,6 @@ int url_parse(struct url *url, const char *text, const char *scheme, const char 
               struct error *error);
 /* An SDK's base URL ends in /v1, which every API's path has too. */
 void url_drop_v1(struct url *url);
+/* Appends the URL with `path` after its own, and without its user and password. */
+void url_put(struct buf *out, const struct url *url, const char *path);
 void url_free(struct url *url);

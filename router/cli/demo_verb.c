@@ -28,9 +28,8 @@ struct proof {
 /* Good until the next call. */
 static const char *address_of(struct proof *proof, const char *path)
 {
-    const struct url *base = &proof->base;
     buf_clear(&proof->address);
-    buf_printf(&proof->address, "%s://%s%s%s", base->scheme, base->authority, base->path, path);
+    url_put(&proof->address, &proof->base, path);
     return buf_cstr(&proof->address);
 }
 

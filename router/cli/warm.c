@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "proto/reply_watch.h"
+#include "proto/url.h"
 #include "router/cli/client.h"
 #include "router/cli/verbs.h"
 #include "router/upstream/warm_file.h"
@@ -14,6 +15,7 @@ struct warm {
     int64_t timeout_us;
     struct option_list files;
 
+    struct url base;
     struct warm_file *file;
     struct credentials *credentials;
     struct jreader *reader;
@@ -27,17 +29,6 @@ static struct str secret_of(const struct credentials *credentials, const struct 
     text.len = (size_t)(caller->tenant.data - text.data);
     const char *newline = memrchr(text.data, '\n', text.len);
     return str_trim(str_skip(text, newline ? (size_t)(newline - text.data) : 0));
-}
-
-/* An SDK's base URL ends in /v1, which the path has too. */
-static void put_url(struct buf *out, const char *base, enum api api)
-{
-    struct str url = str_from(base);
-    while (url.len && url.data[url.len - 1] == '/')
-        url.len--;
-    if (url.len >= 3 && str_is(str_skip(url, url.len - 3), "/v1"))
-        url.len -= 3;
-    buf_printf(out, "%.*s%s", STR_FMT(url), api_path(api));
 }
 
 static void print_loaded(struct warm *warm, const struct client_call *call, int64_t took_us)
@@ -58,7 +49,7 @@ static void print_loaded(struct warm *warm, const struct client_call *call, int6
 static int send_prefix(struct warm *warm, const struct warm_walk *walk, struct error *error)
 {
     struct buf url = {0};
-    put_url(&url, warm->url, walk->prefix->api);
+    url_put(&url, &warm->base, api_path(walk->prefix->api));
     struct client_call call = {
         .url = buf_cstr(&url),
         .body = buf_str(&walk->prefix->body),
@@ -87,6 +78,9 @@ static int run(struct warm *warm, struct error *error)
 {
     if (warm->files.count != 1)
         return error_set(error, "it takes one file of request bodies; see --help");
+    if (url_parse(&warm->base, warm->url, "http", "80", error))
+        return error_wrap(error, "--url");
+    url_drop_v1(&warm->base);
     if (!(warm->file = warm_file_load(warm->files.items[0], error)) ||
         (warm->keys.api_keys && !(warm->credentials = credentials_read(&warm->keys, error))))
         return -1;
@@ -134,6 +128,7 @@ int verb_warm(int argc, char **argv)
     int result = run(&warm, &error);
     if (result)
         fprintf(stderr, "warmpath warm: %s\n", error.message);
+    url_free(&warm.base);
     jreader_free(warm.reader);
     credentials_release(warm.credentials);
     warm_file_release(warm.file);

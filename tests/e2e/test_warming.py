@@ -59,6 +59,7 @@ def test_the_command_makes_each_tenants_first_call_a_hit(start, tmp_path, keys):
 
     refused = warm(file, f"--url={router.url}")
     assert refused.returncode == 1 and "see --api-keys" in refused.stdout
+    assert "--url: the URL must start with http://" in warm(file, "--url=redis://127.0.0.1").stderr
 
 
 def test_the_command_asks_each_api_for_little_and_goes_on_after_a_refusal(start, tmp_path):
