@@ -2,25 +2,19 @@
 #include <string.h>
 
 #include "common/random.h"
-#include "tests/support/unit.h"
-#include "tests/worker/engine/checker.h"
+#include "tests/worker/engine/rig.h"
 
-enum { REQUESTS = 8, TOKENS_MAX = 2048, STEP_TOKENS = 64, KEYS = 4096 };
+enum { REQUESTS = RIG_REQUESTS, TOKENS_MAX = 2048, STEP_TOKENS = 64, KEYS = 4096 };
 
 static struct {
-    struct checker *checker;
-    struct engine *engine;
-    int64_t now_us;
-    struct engine_request requests[REQUESTS];
     int32_t tokens[REQUESTS][TOKENS_MAX]; /* each prompt, then its output */
     enum engine_tier tiers[KEYS];
-    struct error error;
-} rig;
+} scene;
 
 static void on_mark(void *context, uint64_t key, enum engine_tier tier)
 {
     (void)context;
-    rig.tiers[key] = tier;
+    scene.tiers[key] = tier;
 }
 
 static void start(uint32_t pool_pages, uint32_t host_pages)
@@ -38,46 +32,28 @@ static void start(uint32_t pool_pages, uint32_t host_pages)
         .on_mark = on_mark,
         .hash_bits_dropped = 64,
     };
-    memset(&rig, 0, sizeof(rig));
-    rig.checker = checker_new(&limits, 1, rig.requests, REQUESTS);
-    rig.engine = engine_new(&rig.checker->backend, &config);
-    assert_non_null(rig.engine);
-}
-
-static int stop(void **state)
-{
-    (void)state;
-    engine_free(rig.engine);
-    rig.checker->backend.free(&rig.checker->backend);
-    return 0;
+    memset(&scene, 0, sizeof(scene));
+    engine_rig_start(&limits, &config);
 }
 
 /* Prompts of one `text` are prefixes of each other. */
 static struct engine_request *prepare(size_t index, uint64_t text, uint32_t prompt, uint32_t output)
 {
     for (uint32_t i = 0; i < prompt; i++)
-        rig.tokens[index][i] = (int32_t)random_below(&text, CHECKER_VOCAB);
+        scene.tokens[index][i] = (int32_t)random_below(&text, CHECKER_VOCAB);
     rig.requests[index] = (struct engine_request){
-        .prompt = rig.tokens[index], .prompt_tokens = prompt, .output_tokens_max = output};
+        .prompt = scene.tokens[index], .prompt_tokens = prompt, .output_tokens_max = output};
     return &rig.requests[index];
-}
-
-static struct engine_request *submit(struct engine_request *request)
-{
-    assert_int_equal(engine_submit(rig.engine, request, &rig.error), ENGINE_ACCEPTED);
-    return request;
 }
 
 static void run_steps(int count)
 {
     while (count--) {
-        struct engine_step step;
-        assert_int_equal(engine_step(rig.engine, rig.now_us, &step, &rig.error), 0);
-        rig.now_us = step.end_us;
+        struct engine_step step = engine_rig_step();
         for (size_t i = 0; i < step.output_count; i++) {
             const struct engine_request *request = step.outputs[i].request;
-            rig.tokens[request - rig.requests]
-                      [request->prompt_tokens + request->output_tokens - 1] = step.outputs[i].token;
+            scene.tokens[request - rig.requests][request->prompt_tokens + request->output_tokens -
+                                                 1] = step.outputs[i].token;
         }
     }
 }
@@ -92,16 +68,9 @@ static void drain(void)
 
 static struct engine_request *serve(struct engine_request *request)
 {
-    submit(request);
+    engine_rig_submit(request);
     drain();
     return request;
-}
-
-static struct engine_stats stats(void)
-{
-    struct engine_stats figures;
-    engine_stats(rig.engine, &figures);
-    return figures;
 }
 
 UNIT_TEST(a_hit_is_every_whole_page_before_the_last_token)
@@ -114,7 +83,8 @@ UNIT_TEST(a_hit_is_every_whole_page_before_the_last_token)
     for (size_t i = 0; i < COUNT(cases); i++)
         CHECK(serve(prepare(0, 1, cases[i].prompt, 1))->cached_tokens == cases[i].cached,
               "a prompt of %u", cases[i].prompt);
-    assert_int_equal(stats().query_tokens - stats().hit_tokens, stats().computed_tokens);
+    assert_int_equal(engine_rig_stats().query_tokens - engine_rig_stats().hit_tokens,
+                     engine_rig_stats().computed_tokens);
 }
 
 UNIT_TEST(colliding_hashes_never_hit_across_scopes_parents_or_tokens)
@@ -124,10 +94,10 @@ UNIT_TEST(colliding_hashes_never_hit_across_scopes_parents_or_tokens)
     prepare(0, 1, 100, 1)->scope[ENGINE_SCOPE_BYTES - 1] = 1;
     assert_int_equal(serve(&rig.requests[0])->cached_tokens, 0);
     prepare(0, 1, 100, 1);
-    rig.tokens[0][2 * PAGE_TOKENS - 1] ^= 1;
+    scene.tokens[0][2 * PAGE_TOKENS - 1] ^= 1;
     assert_int_equal(serve(&rig.requests[0])->cached_tokens, PAGE_TOKENS);
     prepare(0, 1, 100, 1);
-    memcpy(rig.tokens[0], rig.tokens[0] + PAGE_TOKENS, PAGE_TOKENS * sizeof(int32_t));
+    memcpy(scene.tokens[0], scene.tokens[0] + PAGE_TOKENS, PAGE_TOKENS * sizeof(int32_t));
     assert_int_equal(serve(&rig.requests[0])->cached_tokens, 0);
 }
 
@@ -140,17 +110,17 @@ UNIT_TEST(the_next_turn_hits_generated_pages_and_marks_them)
     request->marks = marks;
     request->mark_count = 2;
     serve(request);
-    assert_int_equal(rig.tiers[1], ENGINE_TIER_DEVICE);
-    assert_int_equal(rig.tiers[2], ENGINE_TIER_DEVICE);
+    assert_int_equal(scene.tiers[1], ENGINE_TIER_DEVICE);
+    assert_int_equal(scene.tiers[2], ENGINE_TIER_DEVICE);
 
     request->prompt_tokens = 101;
     request->mark_count = 4;
     assert_int_equal(serve(request)->cached_tokens, 96);
-    assert_int_equal(rig.tiers[3], ENGINE_TIER_DEVICE);
+    assert_int_equal(scene.tiers[3], ENGINE_TIER_DEVICE);
     prepare(1, 2, 64 * PAGE_TOKENS - 1, 1)->scope[0] = 1;
     serve(&rig.requests[1]);
     for (size_t i = 0; i < COUNT(marks); i++)
-        assert_int_equal(rig.tiers[marks[i].key], ENGINE_TIER_GONE);
+        assert_int_equal(scene.tiers[marks[i].key], ENGINE_TIER_GONE);
 }
 
 UNIT_TEST(a_flood_of_marks_pushes_out_the_oldest)
@@ -163,8 +133,8 @@ UNIT_TEST(a_flood_of_marks_pushes_out_the_oldest)
     request->marks = marks;
     request->mark_count = KEYS;
     serve(request);
-    assert_int_equal(rig.tiers[KEYS / 2], ENGINE_TIER_GONE);
-    assert_int_equal(rig.tiers[KEYS - 1], ENGINE_TIER_DEVICE);
+    assert_int_equal(scene.tiers[KEYS / 2], ENGINE_TIER_GONE);
+    assert_int_equal(scene.tiers[KEYS - 1], ENGINE_TIER_DEVICE);
 }
 
 UNIT_TEST(a_cold_prefix_is_computed_once_for_all_who_arrive_with_it)
@@ -173,12 +143,12 @@ UNIT_TEST(a_cold_prefix_is_computed_once_for_all_who_arrive_with_it)
     start(256, 0);
     for (size_t i = 0; i < ARRIVALS; i++) {
         prepare(i, 1, SHARED + OWN, 1);
-        rig.tokens[i][SHARED] = (int32_t)(i % CHECKER_VOCAB);
-        rig.tokens[i][SHARED + 1] = (int32_t)(i / CHECKER_VOCAB);
-        submit(&rig.requests[i]);
+        scene.tokens[i][SHARED] = (int32_t)(i % CHECKER_VOCAB);
+        scene.tokens[i][SHARED + 1] = (int32_t)(i / CHECKER_VOCAB);
+        engine_rig_submit(&rig.requests[i]);
     }
     drain();
-    assert_int_equal(stats().computed_tokens, SHARED + ARRIVALS * OWN);
+    assert_int_equal(engine_rig_stats().computed_tokens, SHARED + ARRIVALS * OWN);
     assert_int_equal(rig.requests[0].cached_tokens, 0);
     assert_int_equal(rig.requests[ARRIVALS - 1].cached_tokens, SHARED);
 }
@@ -186,13 +156,13 @@ UNIT_TEST(a_cold_prefix_is_computed_once_for_all_who_arrive_with_it)
 UNIT_TEST(a_follower_carries_on_when_its_leader_is_cancelled)
 {
     start(256, 0);
-    submit(prepare(0, 1, 500, 1));
-    submit(prepare(1, 1, 500, 1));
+    engine_rig_submit(prepare(0, 1, 500, 1));
+    engine_rig_submit(prepare(1, 1, 500, 1));
     run_steps(3);
     engine_cancel(rig.engine, &rig.requests[0], rig.now_us);
     drain();
     assert_int_equal(rig.requests[1].cached_tokens, 3 * STEP_TOKENS);
-    assert_int_equal(stats().computed_tokens, 500);
+    assert_int_equal(engine_rig_stats().computed_tokens, 500);
 }
 
 UNIT_TEST(answers_to_one_prompt_differ_by_seed_alone)
@@ -202,24 +172,24 @@ UNIT_TEST(answers_to_one_prompt_differ_by_seed_alone)
     for (size_t i = 0; i < 3; i++) {
         prepare(i, 1, PROMPT, OUTPUT)->sampling.temperature = 1;
         rig.requests[i].seed = i % 2;
-        submit(&rig.requests[i]);
+        engine_rig_submit(&rig.requests[i]);
     }
     drain();
     assert_int_equal(rig.requests[1].cached_tokens, 32);
-    assert_memory_not_equal(rig.tokens[0], rig.tokens[1], sizeof(rig.tokens[0]));
-    assert_memory_equal(rig.tokens[0], rig.tokens[2], sizeof(rig.tokens[0]));
+    assert_memory_not_equal(scene.tokens[0], scene.tokens[1], sizeof(scene.tokens[0]));
+    assert_memory_equal(scene.tokens[0], scene.tokens[2], sizeof(scene.tokens[0]));
 }
 
 UNIT_TEST(decodes_go_on_beside_prefills_which_go_in_order)
 {
     start(256, 0);
-    struct engine_request *decode = submit(prepare(0, 1, 10, 100));
+    struct engine_request *decode = engine_rig_submit(prepare(0, 1, 10, 100));
     run_steps(1);
-    struct engine_request *first = submit(prepare(1, 2, 10 * (STEP_TOKENS - 1), 1));
-    struct engine_request *second = submit(prepare(2, 3, 5, 1));
+    struct engine_request *first = engine_rig_submit(prepare(1, 2, 10 * (STEP_TOKENS - 1), 1));
+    struct engine_request *second = engine_rig_submit(prepare(2, 3, 5, 1));
     run_steps(9);
-    assert_int_equal(stats().running, 2);
-    assert_int_equal(stats().waiting, 1);
+    assert_int_equal(engine_rig_stats().running, 2);
+    assert_int_equal(engine_rig_stats().waiting, 1);
     run_steps(1);
     assert_int_equal(decode->output_tokens, 11);
     assert_int_equal(first->output_tokens, 1);
@@ -231,12 +201,12 @@ UNIT_TEST(copies_stall_only_the_request_that_needs_them)
     start(64, 256);
     serve(prepare(0, 1, 321, 1));
     serve(prepare(0, 2, 64 * PAGE_TOKENS - 1, 1));
-    struct engine_request *decode = submit(prepare(1, 3, 10, 200));
+    struct engine_request *decode = engine_rig_submit(prepare(1, 3, 10, 200));
     run_steps(40);
 
     rig.checker->copies_a_poll_max = 0;
-    struct engine_request *loading = submit(prepare(0, 1, 321, 1));
-    struct engine_request *prefill = submit(prepare(2, 4, 40, 1));
+    struct engine_request *loading = engine_rig_submit(prepare(0, 1, 321, 1));
+    struct engine_request *prefill = engine_rig_submit(prepare(2, 4, 40, 1));
     uint32_t before = decode->output_tokens;
     run_steps(40);
     assert_int_equal(decode->output_tokens, before + 40);
@@ -252,14 +222,14 @@ UNIT_TEST(copies_stall_only_the_request_that_needs_them)
 UNIT_TEST(a_cancel_frees_pages_and_keeps_what_was_computed)
 {
     start(16, 0);
-    struct engine_request *running = submit(prepare(0, 1, 200, 50));
-    struct engine_request *waiting = submit(prepare(1, 2, 200, 50));
+    struct engine_request *running = engine_rig_submit(prepare(0, 1, 200, 50));
+    struct engine_request *waiting = engine_rig_submit(prepare(1, 2, 200, 50));
     run_steps(2);
-    assert_true(stats().kv_usage == 0.5);
+    assert_true(engine_rig_stats().kv_usage == 0.5);
     engine_cancel(rig.engine, waiting, rig.now_us);
     engine_cancel(rig.engine, running, rig.now_us);
     engine_cancel(rig.engine, running, rig.now_us);
-    assert_true(stats().kv_usage == 0 && !engine_busy(rig.engine));
+    assert_true(engine_rig_stats().kv_usage == 0 && !engine_busy(rig.engine));
     assert_int_equal(serve(prepare(0, 1, 200, 1))->cached_tokens, 2 * STEP_TOKENS);
 }
 
@@ -269,7 +239,7 @@ UNIT_TEST(forced_output_replaces_the_sampled_and_is_cut_to_the_pool)
     start(1, 0);
     prepare(0, 1, 12, COUNT(forced))->forced_output = forced;
     assert_int_equal(serve(&rig.requests[0])->output_tokens, 4);
-    assert_memory_equal(rig.tokens[0] + 12, forced, 4 * sizeof(*forced));
+    assert_memory_equal(scene.tokens[0] + 12, forced, 4 * sizeof(*forced));
 }
 
 UNIT_TEST(refusals_name_their_cause)
@@ -288,16 +258,16 @@ UNIT_TEST(refusals_name_their_cause)
     start(4, 0);
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct engine_request *request = prepare(0, 1, cases[i].prompt, cases[i].output);
-        rig.tokens[0][4] = cases[i].token;
+        scene.tokens[0][4] = cases[i].token;
         assert_int_equal(engine_submit(rig.engine, request, &rig.error), ENGINE_INVALID);
         assert_string_equal(rig.error.message, cases[i].message);
     }
     for (size_t i = 0; i < REQUESTS - 1; i++)
-        submit(prepare(i, i, 40, 1));
+        engine_rig_submit(prepare(i, i, 40, 1));
     struct engine_request *last = prepare(REQUESTS - 1, 1, 40, 1);
     assert_int_equal(engine_submit(rig.engine, last, &rig.error), ENGINE_FULL);
     run_steps(1);
-    submit(last);
+    engine_rig_submit(last);
 }
 
 static void expect_failure(const char *message)
@@ -312,7 +282,7 @@ UNIT_TEST(a_failed_step_is_reported)
 {
     start(8, 0);
     rig.checker->fail_steps = true;
-    submit(prepare(0, 1, 100, 1));
+    engine_rig_submit(prepare(0, 1, 100, 1));
     expect_failure("the step failed");
 }
 
@@ -321,7 +291,7 @@ UNIT_TEST(a_failed_copy_is_reported)
     start(8, 8);
     rig.checker->fail_copies = true;
     serve(prepare(0, 1, 100, 1));
-    submit(prepare(0, 2, 100, 1));
+    engine_rig_submit(prepare(0, 2, 100, 1));
     expect_failure("the copy failed");
 }
 
@@ -339,8 +309,6 @@ UNIT_TEST(a_host_hit_does_not_wait_for_write_backs)
     for (size_t i = 0; i < 5; i++)
         assert_int_equal(rig.checker->copies[first + i].to_host, i == 4);
 }
-
-#define SCENARIO(name) cmocka_unit_test_teardown(name, stop)
 
 int main(void)
 {

@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "common/random.h"
-#include "tests/support/unit.h"
-#include "tests/worker/engine/checker.h"
+#include "tests/worker/engine/rig.h"
 #include "worker/engine/retention.h"
 
 enum { PAGES_MAX = 64, TEXTS = 16, REQUESTS = 2 };
@@ -12,20 +11,16 @@ enum { PAGES_MAX = 64, TEXTS = 16, REQUESTS = 2 };
 #define MINUTE_US (60 * SECOND_US)
 
 static struct {
-    struct checker *checker;
-    struct engine *engine;
-    int64_t now_us;
     uint64_t next_text;
-    struct engine_request requests[REQUESTS];
     int32_t tokens[REQUESTS][PAGES_MAX * PAGE_TOKENS + 1];
     struct engine_mark marks[PAGES_MAX];
     bool held[TEXTS * PAGES_MAX]; /* the pages of the first texts */
-} rig;
+} scene;
 
 static void on_mark(void *context, uint64_t key, enum engine_tier tier)
 {
     (void)context;
-    rig.held[key] = tier != ENGINE_TIER_GONE;
+    scene.held[key] = tier != ENGINE_TIER_GONE;
 }
 
 static void start(uint32_t pool_pages, uint32_t host_pages, double share,
@@ -36,25 +31,15 @@ static void start(uint32_t pool_pages, uint32_t host_pages, double share,
         .host_pages = host_pages,
         .step_tokens_max = 64,
         .step_spans_max = REQUESTS,
-        .context_tokens = COUNT(rig.tokens[0]) + 1,
+        .context_tokens = COUNT(scene.tokens[0]) + 1,
     };
     struct engine_config config = {.eviction = eviction,
                                    .waiting_max = REQUESTS,
                                    .retention_share = share,
                                    .on_mark = on_mark};
-    memset(&rig, 0, sizeof(rig));
-    rig.next_text = TEXTS;
-    rig.checker = checker_new(&limits, 1, rig.requests, REQUESTS);
-    rig.engine = engine_new(&rig.checker->backend, &config);
-    assert_non_null(rig.engine);
-}
-
-static int stop(void **state)
-{
-    (void)state;
-    engine_free(rig.engine);
-    rig.checker->backend.free(&rig.checker->backend);
-    return 0;
+    memset(&scene, 0, sizeof(scene));
+    scene.next_text = TEXTS;
+    engine_rig_start(&limits, &config);
 }
 
 /* Each text has a scope of its own, as when a client varies its salt. */
@@ -62,24 +47,19 @@ static struct engine_request *prepare(size_t index, uint64_t text, uint32_t page
 {
     struct engine_request *request = &rig.requests[index];
     *request = (struct engine_request){
-        .prompt = rig.tokens[index],
+        .prompt = scene.tokens[index],
         .prompt_tokens = pages * PAGE_TOKENS + 1,
-        .marks = rig.marks,
+        .marks = scene.marks,
         .mark_count = text < TEXTS ? pages : 0,
         .output_tokens_max = 1,
     };
     memcpy(request->scope, &text, sizeof(text));
     for (uint32_t i = 0; i < request->mark_count; i++)
-        rig.marks[i] =
+        scene.marks[i] =
             (struct engine_mark){.key = text * PAGES_MAX + i, .end_tokens = (i + 1) * PAGE_TOKENS};
     for (uint32_t i = 0; i < request->prompt_tokens; i++)
-        rig.tokens[index][i] = (int32_t)random_below(&text, CHECKER_VOCAB);
+        scene.tokens[index][i] = (int32_t)random_below(&text, CHECKER_VOCAB);
     return request;
-}
-
-static void submit(struct engine_request *request)
-{
-    assert_int_equal(engine_submit(rig.engine, request, &(struct error){0}), ENGINE_ACCEPTED);
 }
 
 /* Checks each answer, and returns how many steps they took. */
@@ -87,10 +67,8 @@ static int drain(void)
 {
     int steps = 0;
     for (; engine_busy(rig.engine); steps++) {
-        struct engine_step step;
         assert_true(steps < 10000);
-        assert_int_equal(engine_step(rig.engine, rig.now_us, &step, &(struct error){0}), 0);
-        rig.now_us = step.end_us;
+        struct engine_step step = engine_rig_step();
         for (size_t i = 0; i < step.output_count; i++) {
             int32_t answer;
             checker_answer(step.outputs[i].request, 1, -1, &answer);
@@ -102,7 +80,7 @@ static int drain(void)
 
 static int serve(uint64_t text, uint32_t pages)
 {
-    submit(prepare(0, text, pages));
+    engine_rig_submit(prepare(0, text, pages));
     return drain();
 }
 
@@ -111,7 +89,7 @@ static void retain(uint64_t tenant, uint64_t text, uint32_t pages, enum engine_l
     struct engine_request *request = prepare(0, text, pages);
     request->retention.tenant = tenant;
     request->retention.tokens[lifetime] = pages * PAGE_TOKENS;
-    submit(request);
+    engine_rig_submit(request);
     drain();
 }
 
@@ -120,22 +98,20 @@ static void flood(void)
 {
     const struct backend_limits *limits = &rig.checker->backend.limits;
     for (uint32_t i = 0; i < (limits->pool_pages + limits->host_pages) / 2; i++)
-        serve(rig.next_text++, 4);
+        serve(scene.next_text++, 4);
 }
 
 static uint32_t held_pages(uint64_t text)
 {
     uint32_t pages = 0;
-    while (pages < PAGES_MAX && rig.held[text * PAGES_MAX + pages])
+    while (pages < PAGES_MAX && scene.held[text * PAGES_MAX + pages])
         pages++;
     return pages;
 }
 
 static uint64_t retained_pages(void)
 {
-    struct engine_stats stats;
-    engine_stats(rig.engine, &stats);
-    return stats.retained_tokens / PAGE_TOKENS;
+    return engine_rig_stats().retained_tokens / PAGE_TOKENS;
 }
 
 UNIT_TEST(each_hit_renews_a_lifetime)
@@ -230,7 +206,7 @@ UNIT_TEST(when_retained_pages_must_go_the_oldest_prefix_goes_first)
         serve(3, 12);
         assert_true(held_pages(0) <= 3);
         assert_int_equal(held_pages(1) + held_pages(2), 24);
-        stop(NULL);
+        engine_rig_stop(NULL);
     }
 }
 
@@ -244,7 +220,7 @@ UNIT_TEST(only_the_public_pages_are_shared_or_waited_for)
         request->scope[0] = (uint8_t)i;
         request->public_tokens = 4 * PAGE_TOKENS + 15;
         request->retention = (struct engine_retention){i, {5 * PAGE_TOKENS}};
-        submit(request);
+        engine_rig_submit(request);
     }
     assert_int_equal(drain(), 2);
     assert_int_equal(rig.requests[1].cached_tokens, 4 * PAGE_TOKENS);
@@ -258,7 +234,7 @@ UNIT_TEST(only_the_public_pages_are_shared_or_waited_for)
         struct engine_request *request = prepare(0, TEXTS, 5);
         request->scope[0] = cases[i].scope;
         request->public_tokens = cases[i].public_pages * PAGE_TOKENS;
-        submit(request);
+        engine_rig_submit(request);
         drain();
         assert_int_equal(request->cached_tokens, cases[i].hit_pages * PAGE_TOKENS);
     }
@@ -297,7 +273,7 @@ static void ask_modestly(struct promise promises[][MODEST_PAGES], uint64_t *rand
                 promise->lifetime_us = MAX(promise->lifetime_us, lifetime_minutes[i] * MINUTE_US);
         promise->until_us = rig.now_us + promise->lifetime_us;
     }
-    submit(request);
+    engine_rig_submit(request);
     drain();
 }
 
@@ -345,7 +321,7 @@ static uint32_t run_seed(uint64_t seed)
     }
     rig.now_us += MINUTE_US * 24 * 60;
     assert_int_equal(check_promises(promises, is_lru, seed) + retained_pages(), 0);
-    stop(NULL);
+    engine_rig_stop(NULL);
     return promised;
 }
 
@@ -361,15 +337,14 @@ UNIT_TEST(random_histories_keep_promises_and_quotas)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(each_hit_renews_a_lifetime, stop),
-        cmocka_unit_test_teardown(an_expired_prefix_stays_until_its_turn_comes, stop),
-        cmocka_unit_test_teardown(over_its_quota_a_tenant_loses_the_end_of_its_most_spent_prefix,
-                                  stop),
-        cmocka_unit_test_teardown(when_tenants_fill_the_cache_the_largest_give_way, stop),
-        cmocka_unit_test_teardown(tenants_past_the_limit_are_served_without_retention, stop),
-        cmocka_unit_test_teardown(a_request_takes_retained_pages_rather_than_wait, stop),
+        SCENARIO(each_hit_renews_a_lifetime),
+        SCENARIO(an_expired_prefix_stays_until_its_turn_comes),
+        SCENARIO(over_its_quota_a_tenant_loses_the_end_of_its_most_spent_prefix),
+        SCENARIO(when_tenants_fill_the_cache_the_largest_give_way),
+        SCENARIO(tenants_past_the_limit_are_served_without_retention),
+        SCENARIO(a_request_takes_retained_pages_rather_than_wait),
         cmocka_unit_test(when_retained_pages_must_go_the_oldest_prefix_goes_first),
-        cmocka_unit_test_teardown(only_the_public_pages_are_shared_or_waited_for, stop),
+        SCENARIO(only_the_public_pages_are_shared_or_waited_for),
         cmocka_unit_test(random_histories_keep_promises_and_quotas),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
