@@ -126,6 +126,7 @@ static void on_closed(struct wire *wire)
         int status = wire->status;
         fetch->problem = wire->problem;
         bool was_stale = link->reused && !link->answered && status != UV_ETIMEDOUT;
+        fetch->resent |= was_stale;
         if (was_stale)
             status = start_on_new_link(fetch, link->pool);
         else if (status == UV_EOF && fetch->unframed && http_parser_finish(&link->parser))

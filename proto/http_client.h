@@ -44,8 +44,9 @@ struct http_fetch {
     struct str method, target, headers, body;
     int64_t silence_max_us; /* how long the server may say nothing; may be changed in an event */
 
-    bool reached;        /* out: a connection was made */
-    bool unframed;       /* out: the reply ends by closing, so its end may really be a crash */
+    bool reached;  /* out: a connection was made */
+    bool resent;   /* out: a pooled one broke, perhaps after the server had read the request */
+    bool unframed; /* out: the reply ends by closing, so its end may really be a crash */
     const char *problem; /* out: a failure in words, as a static string */
     struct http_link *link;
 };

@@ -250,7 +250,8 @@ static void retry(struct relay *relay, int failure)
               failure ? relay->fetch.problem : "it answered with an error");
     relay->failure = failure;
     /* Two workers that die on one request may have died of it. */
-    bool is_poison = reached && failure && !costly && ++relay->broken_attempts == 2;
+    bool is_poison =
+        (reached || relay->fetch.resent) && failure && !costly && ++relay->broken_attempts == 2;
     end_attempt(relay, ROUTE_REFUSED,
                 busy || our_shortage ? CONDUCT_NONE
                 : reached            ? CONDUCT_SUSPECT

@@ -127,6 +127,17 @@ def test_a_request_that_kills_workers_is_tried_on_only_two(start):
     assert sum(len(worker.calls) for worker in workers) == 2
 
 
+def test_so_is_one_that_kills_them_through_pooled_connections(start):
+    workers = [start(Standin()) for _ in range(4)]
+    router = start(Router(*workers, threads=1, policy="round-robin"))
+    for _ in workers:
+        assert router.post(chat("fills a pool")).status == 200
+    for worker in workers:
+        worker.answer = lambda call, worker=worker: worker.close()
+    assert router.post(chat("poison")).status == 502
+    assert sorted(len(worker.calls) for worker in workers) == [1, 1, 2, 2]
+
+
 def test_a_slow_probe_is_forgiven_while_streams_advance(start):
     router, _, home, _ = warm_pair(start, health_interval="50ms", health_timeout="300ms")
     stop = threading.Event()
