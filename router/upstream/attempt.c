@@ -210,8 +210,10 @@ static void on_body(struct http_fetch *fetch, struct str data, bool last)
     if (hides_usage(relay))
         data = splice_usage_pass(&relay->usage_filter, relay->lane->jreader, data);
     http_reply_write(relay->call, data);
-    if (!last && !http_reply_flush(relay->call))
+    if (!last && !http_reply_flush(relay->call)) {
+        relay->held_up = true;
         http_fetch_pause(fetch, true);
+    }
 
     /* Read before writing, so that the lanes do not pass this cache line around. */
     if (!atomic_load_explicit(&relay->worker->advanced, memory_order_relaxed))
@@ -233,7 +235,7 @@ static void break_off(struct relay *relay)
         http_reply_write(relay->call, buf_str(&event));
         buf_free(&event);
     }
-    end_attempt(relay, ROUTE_CANCELLED, CONDUCT_FAULT);
+    end_attempt(relay, ROUTE_CANCELLED, relay->held_up ? CONDUCT_NONE : CONDUCT_FAULT);
     http_reply_abort(relay->call);
     relay_free(relay, 502);
 }

@@ -45,6 +45,7 @@ struct relay {
     int64_t length;
     struct buf reply_headers;
     bool committed; /* the client has been sent the reply's head */
+    bool held_up;   /* by a client that fell behind, so the worker may have tired of waiting */
     bool response_noted;
     struct splice_usage usage_filter;
 

@@ -60,6 +60,26 @@ def test_a_slow_reader_gets_every_byte(start):
         assert reply.read() == events
 
 
+def test_a_worker_that_tires_of_a_stalled_client_is_not_blamed(start):
+    gave_up = threading.Event()
+
+    def answer(call):
+        call.begin()
+        call.connection.settimeout(1)
+        try:
+            for _ in range(3000):
+                call.write(token("x" * 1000) * 64)
+        finally:
+            gave_up.set()
+
+    router = start(Router(start(Standin(answer))))
+    client = start(router.send(chat("flood", stream=True)))
+    assert gave_up.wait(30)
+    assert not client.makefile("rb").read().endswith(b"\r\n0\r\n\r\n")
+    assert "broke off" in router.output()
+    assert router.total("faults") == 0
+
+
 FIRST_EVENTS = {
     "chat": token("one"),
     "messages": event(
