@@ -22,7 +22,9 @@ struct jreader {
     uint32_t count = 0, capacity = 0;
     struct buf copy = {};
     size_t unescaped_bytes_max = SIZE_MAX;
-    bool saw_broken_escape = false;
+    bool saw_broken_escape = false, lacked_memory = false;
+    bool (*grant)(void *context, size_t bytes) = nullptr;
+    void *grant_context = nullptr;
 };
 
 namespace
@@ -60,6 +62,9 @@ error_code grow(jreader &reader)
     if (reader.count == JREAD_VALUES_MAX)
         return simdjson::CAPACITY;
     uint32_t capacity = MIN(2 * reader.capacity + 64, static_cast<uint32_t>(JREAD_VALUES_MAX));
+    if (reader.grant && capacity * sizeof(jvalue) > KEPT_BYTES_MAX &&
+        !reader.grant(reader.grant_context, (capacity - reader.capacity) * sizeof(jvalue)))
+        return simdjson::MEMALLOC;
     reader.room.failed = false;
     if (!buf_reserve(&reader.room, capacity * sizeof(jvalue)))
         return simdjson::MEMALLOC;
@@ -185,6 +190,8 @@ void describe(error_code code, struct error *error)
         error_set(error, "JSON nested more than %d deep", JREAD_DEPTH_MAX);
     else if (code == simdjson::CAPACITY)
         error_set(error, "JSON with more than %d values", JREAD_VALUES_MAX);
+    else if (code == simdjson::MEMALLOC)
+        error_set(error, "out of memory for reading JSON");
     else if (code == simdjson::SCALAR_DOCUMENT_AS_VALUE)
         error_set(error, "invalid JSON: expected an object or an array");
     else
@@ -200,6 +207,7 @@ const jvalue *read_text(jreader *reader, const struct buf *text, size_t unescape
     reader->saw_broken_escape = false;
 
     error_code code = text->failed ? simdjson::MEMALLOC : read_document(*reader, json);
+    reader->lacked_memory = code == simdjson::MEMALLOC;
     if (code)
         describe(code, error);
     return code ? nullptr : reader->values;
@@ -254,8 +262,20 @@ bool jreader_saw_broken_escape(const jreader *reader)
     return reader->saw_broken_escape;
 }
 
+bool jreader_lacked_memory(const jreader *reader)
+{
+    return reader->lacked_memory;
+}
+
+void jreader_meter(jreader *reader, bool (*grant)(void *context, size_t bytes), void *context)
+{
+    reader->grant = grant;
+    reader->grant_context = context;
+}
+
 void jreader_trim(jreader *reader)
 {
+    reader->grant = nullptr;
     if (reader->parser.capacity() <= KEPT_BYTES_MAX && reader->room.capacity <= KEPT_BYTES_MAX)
         return;
     buf_free(&reader->copy);

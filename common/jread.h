@@ -55,6 +55,14 @@ const struct jvalue *jreader_load(struct jreader *reader, const char *path, stru
  * is left as spelt: good enough to route by, but not to give a model. */
 bool jreader_saw_broken_escape(const struct jreader *reader);
 
+/* Whether the last document failed for want of memory, and so may be sound. */
+bool jreader_lacked_memory(const struct jreader *reader);
+
+/* A value takes 72 bytes and may be spelt in two. Until the next jreader_trim(), memory for values
+ * past what that keeps is asked of `grant`, and a document fails if it is refused. */
+void jreader_meter(struct jreader *reader, bool (*grant)(void *context, size_t bytes),
+                   void *context);
+
 /* Ends the values' life, and gives back the memory of an unusually large document. */
 void jreader_trim(struct jreader *reader);
 

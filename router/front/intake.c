@@ -111,6 +111,11 @@ static bool read_body(struct relay *relay, const struct api_key *caller)
         /* A body that we cannot read is still the engine's to judge, so it is routed by load. */
         if (!body || key_build(&relay->key, relay->api, body))
             counter_add(&lane->counters.unreadable_bodies, 1);
+    } else if (jreader_lacked_memory(lane->jreader)) {
+        relay_refuse(relay, 503, "overloaded",
+                     "the buffer limit of %zu bytes leaves no room to read this body",
+                     lane->router->budget.body_bytes_max);
+        return false;
     } else if (!body || salt_make(&salt, buf_str(&lane->credentials->salt_secret), caller->tenant,
                                   body, &error)) {
         relay_refuse(relay, 400, "bad_body", "%s", error.message);
@@ -130,6 +135,25 @@ static bool read_body(struct relay *relay, const struct api_key *caller)
     return false;
 }
 
+/* What the reading of one body has taken of the buffers. */
+struct loan {
+    struct http_budget *budget;
+    size_t bytes;
+};
+
+static bool lend(void *context, size_t bytes)
+{
+    struct loan *loan = context;
+    struct http_budget *budget = loan->budget;
+    size_t taken = budget->body_bytes;
+    do {
+        if (taken + bytes > budget->body_bytes_max)
+            return false;
+    } while (!atomic_compare_exchange_weak(&budget->body_bytes, &taken, taken + bytes));
+    loan->bytes += bytes;
+    return true;
+}
+
 static void route_call(struct lane *lane, struct http_call *call, enum api api,
                        const struct api_key *caller)
 {
@@ -139,6 +163,8 @@ static void route_call(struct lane *lane, struct http_call *call, enum api api,
         return;
     }
     struct route_request *request = &relay->placement.request;
+    struct loan loan = {.budget = &lane->router->budget};
+    jreader_meter(lane->jreader, lend, &loan);
     relay->stored_response = response_id_of(api_response_id(call->head->path));
     if (!read_priority(lane, call->head, &request->priority)) {
         relay_refuse(relay, 400, "bad_priority", "x-warmpath-priority must be a whole number");
@@ -151,6 +177,8 @@ static void route_call(struct lane *lane, struct http_call *call, enum api api,
             relay_submit(relay);
     }
     jreader_trim(lane->jreader);
+    if (loan.bytes)
+        loan.budget->body_bytes -= loan.bytes;
 }
 
 static const struct api_key *authenticate(struct lane *lane, struct http_call *call)

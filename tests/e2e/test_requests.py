@@ -8,7 +8,6 @@ import select
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -62,8 +61,7 @@ def test_twenty_large_uploads_arrive_intact_within_the_budget(start):
     assert all(hashlib.sha256(body).hexdigest().encode() in reply for reply in replies)
     assert router.total("indexed_tokens") < 5000
     assert router.metric("buffered_bytes") == 0
-    status = Path(f"/proc/{router.popen.pid}/status").read_text()
-    assert int(status.split("VmHWM:")[1].split()[0]) < 1024 * 1024
+    assert router.peak_resident_bytes() < 1024 * MIB
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)
@@ -95,6 +93,25 @@ def test_full_buffers_refuse_quickly_and_recover_under_a_memory_cap(start):
     wait_until(lambda: router.metric("buffered_bytes") < MIB, "the bodies to be freed")
     worker.answer = answer_with_digest
     assert router.post(body).status == 200
+
+
+def test_reading_a_body_of_many_values_counts_against_the_buffers(start, tmp_path):
+    (tmp_path / "keys").write_text("sk-acme acme")
+    worker, key = start(Standin()), {"x-api-key": "sk-acme"}
+    flags = {"variant": "release", "max_buffer_mib": 64}
+    plain, isolating = (
+        start(Router(worker, **flags, **more)) for more in ({}, {"api_keys": tmp_path / "keys"})
+    )
+
+    def token_ids(count):
+        return b'{"prompt":[' + b"0," * count + b"0]}"
+
+    for router, status in ((plain, 200), (isolating, 503)):
+        assert router.post(token_ids(4_000_000), "/v1/completions", key).status == status
+        assert router.peak_resident_bytes() < 160 * MIB
+        assert router.post(token_ids(400_000), "/v1/completions", key).status == 200
+        wait_until(lambda router=router: not router.metric("buffered_bytes"), "its release")
+    assert plain.metric("unreadable_bodies_total") == 1
 
 
 def test_a_body_is_freed_once_it_cannot_be_retried(start):

@@ -145,6 +145,10 @@ class Router(Process):
         pages = Path(f"/proc/{self.popen.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
+    def peak_resident_bytes(self):
+        status = Path(f"/proc/{self.popen.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
 
 def read_until(client, marker=None):
     """What a socket gives up to `marker`, or to its end."""
