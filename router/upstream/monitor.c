@@ -181,6 +181,12 @@ static void fail_probe(struct monitor *monitor)
     error_wrap(&problem, "GET %.*s", STR_FMT(probe->fetch.target));
 
     monitor->facts_paths = NULL;
+    /* Our own shortage says nothing of a worker, unless it is of ports towards that one. */
+    if (monitor->was_passing && http_failure_is_shortage(probe->status) &&
+        probe->status != UV_EADDRNOTAVAIL) {
+        monitor->probe_due_us = clock_now_us() + DOWN_INTERVAL_US;
+        return;
+    }
     monitor->probe_status = probe->status;
     monitor->was_refused |= probe->status == UV_ECONNREFUSED;
     /* An engine under load can be slow to answer a probe while its replies flow. */

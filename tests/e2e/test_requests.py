@@ -1,5 +1,6 @@
 """Odd, huge and malformed requests, and the limits on them."""
 
+import contextlib
 import gzip
 import hashlib
 import json
@@ -226,3 +227,18 @@ def test_running_out_of_descriptors_sheds_load_without_spinning(start):
     wait_until(lambda: router.descriptors() < limit - 5, "descriptors")
     assert router.post(chat("hi")).status == 200
     assert (router.worker(worker)["state"], router.total("faults")) == ("up", 0)
+
+
+def test_a_probe_that_finds_no_descriptor_says_nothing_of_its_worker(start):
+    worker = start(Standin())
+    router = start(Router(worker, variant="release", health_interval="20ms"))
+    limits = resource.prlimit(router.popen.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(router.popen.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    for connection in worker.connections:
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+    time.sleep(0.5)
+    probes = len(worker.probes)
+    resource.prlimit(router.popen.pid, resource.RLIMIT_NOFILE, limits)
+    wait_until(lambda: len(worker.probes) > probes + 3, "the probes to resume")
+    assert "is down" not in router.output()
