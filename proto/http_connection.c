@@ -7,7 +7,8 @@
 enum {
     PIPELINED_BYTES_MAX = 64 * 1024,
     TRUSTED_LENGTH_BYTES = 1024 * 1024, /* room for more is made as the body comes */
-    PROGRESS_BYTES = 64 * 1024,         /* less of a body than this in a stall timeout is a stall */
+    CROWDED_LENGTH_BYTES = 64 * 1024,
+    PROGRESS_BYTES = 64 * 1024, /* less of a body than this in a stall timeout is a stall */
 };
 #define IDLE_US (600 * SECOND_US)
 #define LINGER_US (5 * SECOND_US)
@@ -58,6 +59,13 @@ static bool admit_body(struct http_connection *connection, size_t bytes)
     return false;
 }
 
+/* Room that is made on a client's word is not charged, so a crowd gets less of it. */
+static size_t trusted_length(const struct http_budget *budget)
+{
+    bool is_crowded = budget && budget->connections * TRUSTED_LENGTH_BYTES > budget->body_bytes_max;
+    return is_crowded ? CROWDED_LENGTH_BYTES : TRUSTED_LENGTH_BYTES;
+}
+
 static void begin_body(struct http_connection *connection)
 {
     const struct http_head *head = &connection->parser.head;
@@ -75,8 +83,7 @@ static void begin_body(struct http_connection *connection)
         !admit_body(connection, (size_t)MAX(head->length, 0)))
         return;
     if (head->length > 0)
-        buf_reserve(&connection->call.body,
-                    MIN((size_t)head->length, (size_t)TRUSTED_LENGTH_BYTES));
+        buf_reserve(&connection->call.body, MIN((size_t)head->length, trusted_length(budget)));
     if (str_is_nocase(http_header_value(head, "expect"), "100-continue")) {
         buf_put(&connection->wire.out, STR("HTTP/1.1 100 Continue\r\n\r\n"));
         wire_flush(&connection->wire);

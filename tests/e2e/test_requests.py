@@ -96,6 +96,16 @@ def test_full_buffers_refuse_quickly_and_recover_under_a_memory_cap(start):
     assert router.post(body).status == 200
 
 
+def test_heads_that_promise_bodies_do_not_use_up_a_memory_cap(start):
+    capped = ["prlimit", f"--data={400 * MIB}"]
+    router = start(Router(start(Standin()), variant="release", wrapper=capped, max_buffer_mib=100))
+    for _ in range(600):
+        client = start(router.socket())
+        client.sendall(HEAD + b"expect: 100-continue\r\ncontent-length: %d\r\n\r\n" % MIB)
+        read_until(client, b"100 Continue")
+    assert router.post(image_body(2 * MIB)).status == 200
+
+
 def test_reading_a_body_of_many_values_counts_against_the_buffers(start, tmp_path):
     (tmp_path / "keys").write_text("sk-acme acme")
     worker, key = start(Standin()), {"x-api-key": "sk-acme"}
