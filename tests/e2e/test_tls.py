@@ -1,9 +1,12 @@
 """TLS towards clients, workers and Redis."""
 
+import contextlib
 import http.client
 import os
 import ssl
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -36,8 +39,8 @@ class Identity:
         return connection
 
 
-def post(connection, body):
-    connection.request("POST", CHAT, encode(body))
+def post(connection, body, headers=None):
+    connection.request("POST", CHAT, encode(body), headers or {})
     return connection.getresponse().read()
 
 
@@ -89,6 +92,44 @@ def test_a_certificate_is_reloaded_unless_it_is_bad(start, tmp_path):
     new.connect(router).close()
     assert post(opened, chat("hi", stream=True)) == token() + DONE
     opened.close()
+
+
+def test_keys_and_certificates_are_reloaded_under_load(start, tmp_path):
+    identities = [Identity(tmp_path, name) for name in ("old", "new")]
+    cert, key, keys, trust = (tmp_path / name for name in ("cert", "key", "keys", "trust"))
+    trust.write_text("".join(identity.cert.read_text() for identity in identities))
+    context, done = ssl.create_default_context(cafile=trust), threading.Event()
+
+    def install(turn):
+        cert.write_bytes(identities[turn % 2].cert.read_bytes())
+        key.write_bytes(identities[turn % 2].key.read_bytes())
+        keys.write_text(f"sk-kept acme\nsk-{turn} acme\n")
+
+    def keep_calling(_):
+        seen = set()
+        while not done.is_set():
+            connection = http.client.HTTPSConnection("localhost", router.port, context=context)
+            with contextlib.closing(connection):
+                for _ in range(3):
+                    body = chat("hi", stream=True)
+                    assert post(connection, body, {"x-api-key": "sk-kept"}) == token() + DONE
+                seen.add(connection.sock.getpeercert(binary_form=True))
+        return seen
+
+    install(0)
+    worker = start(Standin())
+    router = start(Router(worker, variant="tsan", tls_cert=cert, tls_key=key, api_keys=keys))
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(keep_calling, range(4))
+        try:
+            for turn in range(1, 11):
+                install(turn)
+                assert router.reload()
+                calls = len(worker.calls)
+                wait_until(lambda calls=calls: len(worker.calls) > calls + 15, "more calls")
+        finally:
+            done.set()
+        assert len(set().union(*results)) == 2
 
 
 def test_routers_share_through_rediss(start, tmp_path):
