@@ -15,6 +15,8 @@ PROBES := $(call tests_of,%_probe.c)
 FUZZERS := $(call tests_of,%_fuzz.c)
 SUPPORT := $(filter-out %_test.c %_probe.c %_fuzz.c,$(TEST_SOURCES))
 top_folder = $(firstword $(subst /, ,$(1)))
+# tests/inputs has the small readers of every program.
+USES_inputs := $(USES_bench)
 
 $(FUZZERS): LDFLAGS += -fsanitize=fuzzer -fsanitize-link-c++-runtime
 .SECONDEXPANSION:

@@ -9,6 +9,7 @@
 #include "common/buf.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "worker/model/hub_reply.h"
 
 enum {
     CONNECT_SECONDS = 10,
@@ -24,13 +25,6 @@ struct hub_client {
     struct curl_slist *headers;
     bool has_token;
     char failure[CURL_ERROR_SIZE];
-};
-
-/* What the headers have said, over a chain of redirects. */
-struct reply {
-    struct hub_file file;
-    char error_code[NAME_MAX + 1];
-    bool linked; /* a redirect to storage has described the file, which ends the chain */
 };
 
 struct transfer {
@@ -67,53 +61,26 @@ void hub_client_free(struct hub_client *client)
     free(client);
 }
 
-/* Leaves `name` alone unless `value` is a plain name: these become file names. */
-static void keep_name(char name[NAME_MAX + 1], struct str value)
+static size_t read_header(char *data, size_t size, size_t count, void *reply)
 {
-    if (str_starts(value, "W/"))
-        value = str_skip(value, 2);
-    if (value.len >= 2 && str_starts(value, "\""))
-        value = (struct str){value.data + 1, value.len - 2};
-    if (path_is_plain_name(value))
-        snprintf(name, NAME_MAX + 1, "%.*s", STR_FMT(value));
-}
-
-static size_t read_header(char *data, size_t size, size_t count, void *context)
-{
-    struct reply *reply = context;
-    struct str value = {data, size * count};
-    struct str name = str_trim(str_cut(&value, ':'));
-    value = str_trim(value);
-
-    if (str_is_nocase(name, "x-repo-commit"))
-        keep_name(reply->file.commit, value);
-    if (str_is_nocase(name, "x-error-code"))
-        keep_name(reply->error_code, value);
-    if (str_is_nocase(name, "x-linked-size")) {
-        char digits[NAME_MAX + 1] = "-1";
-        keep_name(digits, value);
-        reply->file.bytes = strtoll(digits, NULL, 10);
-    }
-    reply->linked |= str_is_nocase(name, "x-linked-etag");
-    if (str_is_nocase(name, reply->linked ? "x-linked-etag" : "etag"))
-        keep_name(reply->file.etag, value);
+    hub_reply_read_header(reply, (struct str){data, size * count});
     return size * count;
 }
 
 /* Storage hosts have nothing to add, and may refuse a HEAD. */
 static size_t read_header_until_linked(char *data, size_t size, size_t count, void *context)
 {
-    const struct reply *reply = context;
+    const struct hub_reply *reply = context;
     bool ended = !str_trim((struct str){data, size * count}).len;
     return ended && reply->linked && reply->file.bytes >= 0
                ? 0
                : read_header(data, size, count, context);
 }
 
-static CURL *prepare(struct hub_client *client, const char *url, struct reply *reply)
+static CURL *prepare(struct hub_client *client, const char *url, struct hub_reply *reply)
 {
     CURL *curl = client->curl;
-    *reply = (struct reply){.file.bytes = -1};
+    *reply = (struct hub_reply){.file.bytes = -1};
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "warmpath/" WARMPATH_VERSION);
@@ -144,7 +111,7 @@ static long status_of(struct hub_client *client)
     return status;
 }
 
-static int explain(struct hub_client *client, CURLcode code, const struct reply *reply,
+static int explain(struct hub_client *client, CURLcode code, const struct hub_reply *reply,
                    struct error *error)
 {
     long status = status_of(client);
@@ -168,7 +135,7 @@ static int explain(struct hub_client *client, CURLcode code, const struct reply 
 int hub_client_describe(struct hub_client *client, const char *url, struct hub_file *file,
                         struct error *error)
 {
-    struct reply reply;
+    struct hub_reply reply;
     CURL *curl = prepare(client, url, &reply);
     curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, read_header_until_linked);
@@ -234,7 +201,7 @@ int hub_client_download(struct hub_client *client, const char *url, const struct
 
     int64_t furthest = transfer.bytes;
     for (int fruitless = 0; transfer.bytes != file->bytes;) {
-        struct reply reply;
+        struct hub_reply reply;
         CURL *curl = prepare(client, url, &reply);
         curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)transfer.bytes);
         curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, write_body);
