@@ -1,65 +1,19 @@
-/* Scores are in work: tokens at the start of a prompt, on a worker of the fleet's usual speed. */
+/* Which workers are considered for a request, and which of them wins. */
 #include <math.h>
 
 #include "common/random.h"
 #include "common/resident.h"
-#include "router/route/state.h"
+#include "router/route/price.h"
 
 enum {
     /* In large fleets: the holders of the longest matches, the openings, and the next on the ring.
      */
     HOLDERS_MAX = 6,
     RING_CANDIDATES = 4,
-    /* Further copies are no harder to justify, or a large fleet would never get them all. */
-    COPIES_COUNTED_MAX = 4,
-    STEADY_CONTINUATIONS = 12,
 };
 
-/* A recomputed prefix takes time from every request behind it, not only from its own. */
-#define OWN_COST_WEIGHT 8.0
-/* The chance that blocks which are only just believed evicted are still there. It is worth no
- * long wait. */
-#define HOPE 0.15
-#define HOPE_CHUNKS_MAX 1.0
-/* What a copy of a hot prefix must earn, against its cost. */
-#define COPY_WEIGHT 2.5
-/* What decoding a whole KV cache of context counts as. It slows every step. */
-#define DECODE_WORK (12 * COST_CHUNK_TOKENS)
 /* Scores this close are as good as equal. */
 #define NEAR_WORK (0.5 * COST_CHUNK_TOKENS)
-
-/* Routers see a worker open at the same moment. So that they do not all take it, a request waits a
- * share of its own cost from then on, and longer if another router holds one that ranks before it.
- * That one may not want the worker after all, so even then the wait has an end. */
-#define BACKOFF 0.05
-#define BACKOFF_BEHIND 0.4
-
-/* Headroom grows with a request's work, in multiples of the usual, and with the work that is held,
- * in chunks a worker. */
-#define HEADROOM_MAX 0.8
-#define DEAR_FROM 1.75
-#define DEAR_FULLY 3.5
-#define STRAINED_FROM 60.0
-#define STRAINED_FULLY 100.0
-
-struct candidate {
-    struct choice choice;
-    double score;
-    double decode_work; /* a part of the score */
-};
-
-struct contest {
-    struct route *route;
-    const struct route_request *request;
-    int64_t now_us;
-    double tokens_per_weight;
-    struct hot_prefix hot;
-    double hot_backlog_work; /* the least on a worker that holds it */
-    bool crowded;
-    uint32_t guess, known_blocks, best_blocks, hot_copies;
-    size_t count;
-    struct candidate *candidates;
-};
 
 static bool was_tried(const struct contest *contest, uint32_t worker)
 {
@@ -73,18 +27,6 @@ static bool is_eligible(const struct contest *contest, uint32_t number)
 {
     return number < ROUTE_WORKERS_MAX && contest->request->group->members[number] &&
            contest->route->workers[number].up && !was_tried(contest, number);
-}
-
-/* Once every candidate is priced. */
-static bool is_new(const struct contest *contest)
-{
-    return contest->known_blocks <= contest->hot.blocks;
-}
-
-static bool is_open(const struct route *route, uint32_t number)
-{
-    return doors_is_open(&route->doors, number) &&
-           route->workers[number].reserved_in_round != route->rounds;
 }
 
 struct openings choice_openings(const struct route *route, const struct route_group *group)
@@ -101,141 +43,13 @@ struct openings choice_openings(const struct route *route, const struct route_gr
         for (uint64_t bits = route->doors.open[word] & group->serves[word] & half; bits;
              bits &= bits - 1) {
             uint32_t number = 64 * word + (uint32_t)__builtin_ctzll(bits);
-            if (is_open(route, number))
+            if (is_open_in_round(route, number))
                 openings.workers[openings.count++] = number;
             if (openings.count == COUNT(openings.workers))
                 return openings;
         }
     }
     return openings;
-}
-
-/* ---- One worker's price ---- */
-
-/* 0 up to `low`, 1 from `high` on, and a straight line between. */
-static double ramp(double value, double low, double high)
-{
-    return MIN(MAX((value - low) / (high - low), 0), 1);
-}
-
-static double tokens_through(const struct contest *contest, uint32_t blocks)
-{
-    return blocks ? contest->request->key->blocks[blocks - 1].end * contest->tokens_per_weight : 0;
-}
-
-static struct choice price(struct contest *contest, uint32_t worker)
-{
-    const struct key *key = contest->request->key;
-    const struct slots *slots = contest->route->slots[worker];
-    const struct index_scale scale = {&contest->route->ruler, contest->tokens_per_weight};
-    struct index_match match =
-        slots ? slots_match(slots, key, &scale)
-              : index_match(contest->route->index, worker, key, contest->guess);
-    contest->guess = match.blocks;
-    contest->known_blocks = MAX(contest->known_blocks, match.blocks);
-
-    /* After a hot prefix, the reply could have been written anywhere. */
-    bool own = match.blocks > contest->hot.blocks;
-    bool with_answer = own && contest->request->group->answers_lost < 0.5;
-    uint32_t cached_blocks = with_answer ? through_answer(key, match.blocks) : match.blocks;
-    contest->best_blocks = MAX(contest->best_blocks, cached_blocks);
-    struct choice choice = {
-        .worker = worker,
-        .cached_blocks = cached_blocks,
-        .matched_blocks = match.blocks,
-        .prompt_tokens = key->weight * contest->tokens_per_weight,
-        .cached_tokens = tokens_through(contest, cached_blocks),
-        .host_tokens =
-            tokens_through(contest, match.host_to) - tokens_through(contest, match.host_from),
-        .hoped_tokens = tokens_through(contest, match.hoped_blocks),
-        .may_leave = true,
-    };
-    uint32_t shared = own && worker_is_using(&contest->route->workers[worker], key, match.blocks)
-                          ? match.blocks
-                          : MIN(match.blocks, contest->hot.blocks);
-    choice.pinned_tokens = choice.prompt_tokens - tokens_through(contest, shared);
-    choice.prefill =
-        prefill_with_host(choice.cached_tokens, choice.host_tokens, choice.prompt_tokens);
-    return choice;
-}
-
-/* The share of a worker's KV memory that a request must leave free. A dear one that filled it would
- * keep many cheap ones waiting for as long as it decodes, and push their prefixes out of the cache.
- * The further the fleet falls behind, the more that matters. */
-static double headroom(const struct contest *contest, double work)
-{
-    const struct route_group *group = contest->request->group;
-    double dearness = ramp(work / group->usual_work, DEAR_FROM, DEAR_FULLY);
-    double strain = ramp(group->strain / COST_CHUNK_TOKENS, STRAINED_FROM, STRAINED_FULLY);
-    return HEADROOM_MAX * dearness * strain;
-}
-
-/* A herd comes at once, and queues. A prefix that is most of the traffic and keeps coming after it
- * has been computed is a system prompt, and a fleet with nothing waiting has the time to copy it.
- */
-static bool is_steady_on_idle_fleet(const struct contest *contest, double copy_work)
-{
-    return contest->hot.continuations >= STEADY_CONTINUATIONS &&
-           contest->hot_backlog_work < copy_work / 4 && !route_held(contest->route) &&
-           hot_is_most_traffic(&contest->request->group->hot, &contest->hot);
-}
-
-/* What a copy of the hot prefix counts as. The continuations that each copy has had share it. */
-static double investment_in(const struct contest *contest, double copy_work)
-{
-    double copies = MIN(contest->hot_copies, COPIES_COUNTED_MAX), had = contest->hot.continuations;
-    if (had >= HOT_PROVEN_CONTINUATIONS * (copies + 1) / 2 ||
-        is_steady_on_idle_fleet(contest, copy_work))
-        return 0;
-    /* Nor does it spare this request any wait that is shorter than the copying. */
-    return COPY_WEIGHT * copy_work * copies / had +
-           (copies ? MIN(copy_work, contest->hot_backlog_work) : 0);
-}
-
-/* When a request of this much work has let other routers go first for long enough. */
-static int64_t turn_at_us(const struct contest *contest, uint32_t number, double work)
-{
-    const struct worker *worker = &contest->route->workers[number];
-    const struct route_load *remote = &worker->remote;
-    if (!worker->gate.queues || (!remote->in_flight && !remote->holds))
-        return 0;
-    bool behind = remote->holds && remote->held_rank < rank_of(contest->route, contest->request,
-                                                               work, contest->now_us);
-    return contest->route->doors.doors[number].opened_us +
-           (int64_t)((behind ? BACKOFF_BEHIND : BACKOFF) * worker->cost->us[COST_TOKEN] * work);
-}
-
-static void judge(const struct contest *contest, struct candidate *candidate)
-{
-    struct route *route = contest->route;
-    struct choice *choice = &candidate->choice;
-    struct worker *worker = &route->workers[choice->worker];
-    bool open = is_open(route, choice->worker);
-    /* Those parked on an open worker are behind this request, or it would not be looked at. */
-    double ahead = worker_backlog_work(worker, contest->now_us) + (open ? 0 : worker->parked_work);
-    double own = cost_work(&route->cost, choice->prefill), investment = 0;
-    bool has_room = worker_has_room(worker, choice->pinned_tokens, headroom(contest, own));
-    choice->turn_at_us = open ? turn_at_us(contest, choice->worker, own) : 0;
-    choice->may_leave = open && has_room && choice->turn_at_us <= contest->now_us;
-
-    if (choice->matched_blocks < contest->hot.blocks) {
-        double hot_tokens = tokens_through(contest, contest->hot.blocks);
-        double copy = cost_work(&route->cost, prefill_between(choice->cached_tokens, hot_tokens));
-        own -= copy;
-        investment = investment_in(contest, copy);
-    }
-    if (choice->hoped_tokens > choice->cached_tokens &&
-        choice->matched_blocks >= contest->hot.blocks)
-        own -= MIN(HOPE * cost_work(&route->cost,
-                                    prefill_between(choice->cached_tokens, choice->hoped_tokens)),
-                   HOPE_CHUNKS_MAX * COST_CHUNK_TOKENS);
-    double slowness = worker_slowness(worker, &route->cost, contest->request->group->serving_count);
-    candidate->decode_work = DECODE_WORK * worker_decode_load(worker);
-    /* A mistake about speed may misplace a new conversation, but never costs an old one its cache.
-     */
-    double own_weight = OWN_COST_WEIGHT + (is_new(contest) ? slowness - 1 : 0);
-    candidate->score = slowness * worker_coldness(worker) * ahead + own_weight * own + investment +
-                       candidate->decode_work;
 }
 
 /* Only lists it, so that the memory that all the candidates need can load side by side. */
@@ -251,8 +65,6 @@ static void enter(struct contest *contest, uint32_t number)
     resident_prefetch(&route->workers[number], offsetof(struct worker, own_cost.products));
     index_prefetch(route->index, number, contest->request->key, contest->hot.blocks);
 }
-
-/* ---- The best of them ---- */
 
 /* Conversations are placed by their first block that is not common to many. */
 static uint64_t ring_key(const struct contest *contest)
@@ -376,50 +188,21 @@ static const struct candidate *best_unqueued(const struct contest *contest,
     return best ? best : otherwise;
 }
 
-/* Whether its cache makes it better than an idle worker that lacks that. */
-static bool is_worth_waiting_for(const struct contest *contest, const struct candidate *chosen)
-{
-    const struct cost *cost = &contest->route->cost;
-    if (chosen->choice.matched_blocks < contest->known_blocks)
-        return false;
-    double hot_tokens = tokens_through(contest, contest->hot.blocks);
-    double idle_score = OWN_COST_WEIGHT *
-                        cost_work(cost, prefill_between(hot_tokens, chosen->choice.prompt_tokens));
-    if (!is_new(contest))
-        return chosen->score < idle_score;
-    return contest->hot_copies && contest->hot_copies < contest->count &&
-           chosen->score <
-               idle_score + investment_in(contest, cost_work(cost, prefill_between(0, hot_tokens)));
-}
-
 /* The best of those entered so far, of which those from `first` on are new. */
 static struct choice decide(struct contest *contest, size_t first)
 {
-    contest->guess = contest->hot.blocks;
-    for (size_t i = first; i < contest->count; i++) {
-        struct choice *choice = &contest->candidates[i].choice;
-        *choice = price(contest, choice->worker);
-        if (!contest->hot.blocks || choice->matched_blocks < contest->hot.blocks)
-            continue;
-        double backlog =
-            worker_backlog_work(&contest->route->workers[choice->worker], contest->now_us);
-        contest->hot_backlog_work =
-            contest->hot_copies++ ? MIN(contest->hot_backlog_work, backlog) : backlog;
-    }
-    for (size_t i = 0; i < contest->count; i++)
-        judge(contest, &contest->candidates[i]);
-
+    price_candidates(contest, first);
     const struct candidate *near[CANDIDATES_MAX];
-    size_t count = find_near(contest, !is_new(contest), near);
+    size_t count = find_near(contest, !contest_is_new(contest), near);
     if (!count)
         return (struct choice){.worker = ROUTE_NO_WORKER};
     const struct candidate *chosen =
-        is_new(contest) ? place_new(contest, near, count) : lowest_score(near, count);
-    bool beats_idle = is_worth_waiting_for(contest, chosen);
+        contest_is_new(contest) ? place_new(contest, near, count) : lowest_score(near, count);
+    bool beats_idle = price_beats_idle(contest, chosen);
     if (contest->crowded && !beats_idle && !chosen->choice.may_leave)
         chosen = best_unqueued(contest, chosen);
     struct choice choice = chosen->choice;
-    choice.is_new = is_new(contest);
+    choice.is_new = contest_is_new(contest);
     choice.beats_idle = beats_idle;
     choice.known_blocks = contest->known_blocks;
     choice.best_blocks = contest->best_blocks;
@@ -462,7 +245,7 @@ static struct choice choose_in_turn(struct contest *contest, bool by_load)
             best = number;
         }
     }
-    return best == ROUTE_NO_WORKER ? (struct choice){.worker = best} : price(contest, best);
+    return best == ROUTE_NO_WORKER ? (struct choice){.worker = best} : price_on(contest, best);
 }
 
 struct choice choose(struct route *route, const struct route_request *request,
@@ -480,7 +263,7 @@ struct choice choose(struct route *route, const struct route_request *request,
     };
     if (request->pinned)
         return is_eligible(&contest, request->only_worker)
-                   ? price(&contest, request->only_worker)
+                   ? price_on(&contest, request->only_worker)
                    : (struct choice){.worker = ROUTE_NO_WORKER};
     if (route->config.policy == ROUTE_CACHE_AWARE && request->prefills)
         return choose_by_cache(&contest, openings);
@@ -502,7 +285,7 @@ uint32_t choice_best_blocks(struct route *route, const struct route_request *req
     contest.hot = hot_find(&group->hot, request->key, MAX(group->serving_count, 1));
     uint32_t holders[HOLDERS_MAX];
     for (size_t i = index_holders(route->index, request->key, 0, holders, HOLDERS_MAX); i--;) {
-        if (!group->members[holders[i]] || price(&contest, holders[i]).cached_blocks <= best)
+        if (!group->members[holders[i]] || price_on(&contest, holders[i]).cached_blocks <= best)
             continue;
         best = contest.best_blocks;
         *detour = !is_eligible(&contest, holders[i]) ? ROUTE_DETOUR_DOWN

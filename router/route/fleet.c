@@ -331,3 +331,11 @@ void route_remote_sent(struct route *route, uint32_t worker, const struct key_bl
     if (route->slots[worker])
         slots_begin(route->slots[worker], &key, &scale, false);
 }
+
+void route_remote_refused(struct route *route, uint32_t worker, const struct key_block *blocks,
+                          size_t count, size_t kept)
+{
+    const struct key key = {.blocks = (struct key_block *)blocks, .count = count};
+    const struct index_scale scale = {&route->ruler, route->workers[worker].tokens_per_weight};
+    index_retract(route->index, worker, &key, &scale, kept);
+}

@@ -71,6 +71,11 @@ void request_send(struct route *route, struct route_request *request, const stru
         fleet_count_conversation(route, group, choice->worker);
 }
 
+size_t route_blocks_held_before(const struct route_request *request)
+{
+    return request->ticket.matched_blocks;
+}
+
 void route_first_token(struct route *route, struct route_request *request, int64_t now_us)
 {
     if (request->ticket.state != TICKET_SENT || !request->streams)

@@ -112,6 +112,9 @@ void route_remote_load(struct route *route, uint32_t worker, const struct route_
  * Only `hash` and `end` are read. */
 void route_remote_sent(struct route *route, uint32_t worker, const struct key_block *blocks,
                        size_t count);
+/* The worker refused that prompt. Undoes it, but for the first `kept` blocks. */
+void route_remote_refused(struct route *route, uint32_t worker, const struct key_block *blocks,
+                          size_t count, size_t kept);
 
 /* ---- Requests ---- */
 
@@ -170,6 +173,9 @@ struct route_request *route_next(struct route *route, int64_t now_us);
 /* When route_next() may have more although nothing else happens; INT64_MAX if none is held. */
 int64_t route_wake_us(const struct route *route);
 size_t route_held(const struct route *route);
+
+/* How many of a sent request's blocks its worker held before it, and so holds still. */
+size_t route_blocks_held_before(const struct route_request *request);
 
 /* Only the first call for a sent request counts. */
 void route_first_token(struct route *route, struct route_request *request, int64_t now_us);

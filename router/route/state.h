@@ -1,6 +1,7 @@
 /* The state behind route.h, shared by the files that implement it:
  *
  *   fleet.c      workers and groups come, go and report
+ *   price.c      what one request would cost on one worker
  *   choose.c     the best worker for one request
  *   rank.c       the order of held requests
  *   parking.c    those that wait for one worker

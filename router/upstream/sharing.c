@@ -5,7 +5,6 @@
 #include "cluster/affinity.h"
 #include "cluster/leases.h"
 #include "common/clock.h"
-#include "router/route/refusal.h"
 
 enum { TICK_MS = 10, OUTBOX_BYTES_MAX = 8 * 1024 * 1024 };
 enum { OWN_RESPONSES_MAX = 65536, RETOLD_PER_TICK = 256 };
