@@ -15,7 +15,7 @@ enum {
 /* What a copy of a hot prefix must earn, against its cost. */
 #define COPY_WEIGHT 2.5
 /* What decoding a whole KV cache of context counts as. It slows every step. */
-#define DECODE_WORK (12 * COST_CHUNK_TOKENS)
+#define DECODE_WORK (9 * COST_CHUNK_TOKENS)
 
 /* Routers see a worker open at the same moment. So that they do not all take it, a request waits a
  * share of its own cost from then on, and longer if another router holds one that ranks before it.
@@ -26,10 +26,18 @@ enum {
 /* Headroom grows with a request's work, in multiples of the usual, and with the work that is held,
  * in chunks a worker. */
 #define HEADROOM_MAX 0.8
-#define DEAR_FROM 1.75
-#define DEAR_FULLY 3.5
-#define STRAINED_FROM 60.0
+#define DEAR_FROM 2.0
+#define DEAR_FULLY 3.25
+#define STRAINED_FROM 55.0
 #define STRAINED_FULLY 100.0
+
+/* It also rises with how late the request will be, in chunks, and is gone again before it could
+ * lengthen the tail. */
+#define LATE_HEADROOM 0.25
+#define LATE_FROM 36.0
+#define LATE_FULLY 108.0
+#define LATE_UNTIL 120.0
+#define LATE_ENOUGH 180.0
 
 /* 0 up to `low`, 1 from `high` on, and a straight line between. */
 static double ramp(double value, double low, double high)
@@ -80,13 +88,16 @@ struct choice price_on(struct contest *contest, uint32_t worker)
 
 /* The share of a worker's KV memory that a request must leave free. A dear one that filled it would
  * keep many cheap ones waiting for as long as it decodes, and push their prefixes out of the cache.
- * The further the fleet falls behind, the more that matters. */
+ * The further the fleet falls behind, the more that matters. And those that a burst has left behind
+ * would fill it as soon as they could, and so make the next arrivals late too. */
 static double headroom(const struct contest *contest, double work)
 {
     const struct route_group *group = contest->request->group;
     double dearness = ramp(work / group->usual_work, DEAR_FROM, DEAR_FULLY);
     double strain = ramp(group->strain / COST_CHUNK_TOKENS, STRAINED_FROM, STRAINED_FULLY);
-    return HEADROOM_MAX * dearness * strain;
+    double late = rank_lateness(contest->route, contest->request, work, contest->now_us);
+    double gives_way = ramp(late, LATE_FROM, LATE_FULLY) - ramp(late, LATE_UNTIL, LATE_ENOUGH);
+    return MAX(HEADROOM_MAX * dearness * strain, LATE_HEADROOM * gives_way);
 }
 
 /* A herd comes at once, and queues. A prefix that is most of the traffic and keeps coming after it

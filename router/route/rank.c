@@ -24,16 +24,29 @@ enum { REFRESHED_MAX = 4 };
 /* More than cost and lateness decide between, yet ageing still wins in the end. */
 #define PRIORITY_STEP 16.0
 
+static double waited_work(const struct route *route, const struct route_request *request,
+                          int64_t now_us)
+{
+    return (double)(now_us - request->ticket.arrived_us) / route->cost.us[COST_TOKEN];
+}
+
+double rank_lateness(const struct route *route, const struct route_request *request, double work,
+                     int64_t now_us)
+{
+    return (waited_work(route, request, now_us) + work) / COST_CHUNK_TOKENS;
+}
+
 double rank_of(const struct route *route, const struct route_request *request, double work,
                int64_t now_us)
 {
-    double waited = (double)(now_us - request->ticket.arrived_us) / route->cost.us[COST_TOKEN];
-    double late = 1 + MIN((waited + work) / COST_CHUNK_TOKENS, GIVES_WAY_UNTIL) / GIVES_WAY_FROM;
+    double late =
+        1 + MIN(rank_lateness(route, request, work, now_us), GIVES_WAY_UNTIL) / GIVES_WAY_FROM;
     double cost = SMALL_WORK + work / kin_count(&route->kin, request);
     double patience =
         MAX(MIN(PATIENCE_PER_STRAIN * request->group->strain, PATIENCE_PER_WORK_MAX * work),
             PATIENCE_MIN_CHUNKS * COST_CHUNK_TOKENS);
-    return request->priority * PRIORITY_STEP + log(cost * late * late) - waited / patience;
+    return request->priority * PRIORITY_STEP + log(cost * late * late) -
+           waited_work(route, request, now_us) / patience;
 }
 
 static void refresh(const struct route *route, struct route_request *request, int64_t now_us)

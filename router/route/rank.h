@@ -22,6 +22,10 @@ static inline struct heap_entry rank_entry(struct route_request *request)
     return (struct heap_entry){request->ticket.rank, &request->ticket.heap_position};
 }
 
+/* How long after its arrival its first token would come if it left now, in chunks. */
+double rank_lateness(const struct route *route, const struct route_request *request, double work,
+                     int64_t now_us);
+
 double rank_of(const struct route *route, const struct route_request *request, double work,
                int64_t now_us);
 
