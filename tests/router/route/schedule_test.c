@@ -129,6 +129,42 @@ UNIT_TEST(a_dear_request_is_not_starved_by_cheap_ones)
     rig_free(rig);
 }
 
+/* Its one worker has memory for 100,000 tokens, and says that all of it is in use. */
+static void run_short_of_memory(struct rig *rig, int64_t duration_us)
+{
+    const struct route_report report = {1, 1, 100000, ROUTE_UNKNOWN, 1};
+    for (int64_t end_us = rig->now_us + duration_us; rig->now_us < end_us;) {
+        route_worker_report(rig->routes[0], rig->numbers[0][0], &report, rig->now_us);
+        rig_run(rig, 50 * MILLISECOND_US);
+    }
+}
+
+UNIT_TEST(a_late_request_leaves_memory_for_prompt_ones_but_not_for_long)
+{
+    struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+    rig->engines[0].reports = false;
+    rig->engines[0].decode_us = 60 * SECOND_US;
+    struct call *lasting = rig_submit_cold(rig, 60000);
+    run_short_of_memory(rig, 2 * SECOND_US);
+    struct call *leaving = rig_submit_cold(rig, 30000);
+    run_short_of_memory(rig, SECOND_US);
+
+    struct call *late = rig_submit_cold(rig, 30000);
+    run_short_of_memory(rig, 4 * SECOND_US);
+    rig_cancel(rig, leaving);
+    run_short_of_memory(rig, SECOND_US / 4);
+    assert_int_equal(late->state, CALL_HELD);
+    struct call *prompt = rig_submit_cold(rig, 2000);
+    run_short_of_memory(rig, SECOND_US / 4);
+    assert_int_equal(prompt->state, CALL_SENT);
+
+    run_short_of_memory(rig, 3 * SECOND_US);
+    assert_int_equal(late->state, CALL_SENT);
+    assert_int_equal(lasting->state, CALL_SENT);
+    rig_drain(rig);
+    rig_free(rig);
+}
+
 UNIT_TEST(the_queue_is_bounded_and_empties_when_the_last_worker_goes)
 {
     struct rig *rig = queueing_rig(1, 20, true, 5);
@@ -378,6 +414,7 @@ int main(void)
         cmocka_unit_test(a_busy_worker_that_stops_queueing_is_opened),
         cmocka_unit_test(a_worker_that_queues_does_not_idle_one_that_does_not),
         cmocka_unit_test(a_dear_request_is_not_starved_by_cheap_ones),
+        cmocka_unit_test(a_late_request_leaves_memory_for_prompt_ones_but_not_for_long),
         cmocka_unit_test(the_queue_is_bounded_and_empties_when_the_last_worker_goes),
         cmocka_unit_test(a_flooding_tenant_neither_starves_nor_shuts_out_another),
         cmocka_unit_test(a_herd_that_waits_for_one_worker_does_not_idle_another),
