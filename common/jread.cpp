@@ -7,6 +7,7 @@
 #include <new>
 
 extern "C" {
+#include "common/jgaps.h"
 #include "common/jread.h"
 }
 
@@ -20,7 +21,10 @@ struct jreader {
     struct buf room = {}; /* for the values; `len` is not kept */
     jvalue *values = nullptr;
     uint32_t count = 0, capacity = 0;
-    struct buf copy = {};
+    struct buf copy = {}; /* of the text, or of a skim's skeleton */
+    struct buf gaps = {};
+    const jgap *gap = nullptr, *gaps_end = nullptr; /* those not yet passed */
+    uintptr_t shift = 0; /* from the place being read to the same in the caller's text */
     size_t unescaped_bytes_max = SIZE_MAX;
     bool saw_broken_escape = false, lacked_memory = false;
     bool (*grant)(void *context, size_t bytes) = nullptr;
@@ -31,6 +35,11 @@ namespace
 {
 
 constexpr size_t KEPT_BYTES_MAX = 8 * MIB;
+
+simdjson_inline const char *in_text(const jreader &reader, const char *place)
+{
+    return reinterpret_cast<const char *>(reinterpret_cast<uintptr_t>(place) + reader.shift);
+}
 
 /* A token runs up to the next, so only white space can follow it. */
 simdjson_inline str token_of(od::value &value)
@@ -44,7 +53,12 @@ simdjson_inline str token_of(od::value &value)
 
 simdjson_inline error_code read_string(jreader &reader, od::value &value, jvalue &result)
 {
-    str quoted = token_of(value), spelt = {quoted.data + 1, quoted.len - 2};
+    str quoted = token_of(value), spelt = {in_text(reader, quoted.data + 1), quoted.len - 2};
+    if (!spelt.len && reader.gap != reader.gaps_end &&
+        quoted.data + 1 == reader.copy.data + reader.gap->at) {
+        spelt.len = reader.gap++->len;
+        reader.shift += spelt.len;
+    }
     result.text = result.spelt = spelt;
     if (spelt.len > reader.unescaped_bytes_max || !memchr(spelt.data, '\\', spelt.len))
         return value.get_raw_json_string().error();
@@ -106,6 +120,7 @@ simdjson_inline error_code read_value(jreader &reader, od::value value, str key,
     case od::json_type::number:
         result.type = JVALUE_NUMBER;
         result.text = token_of(value);
+        result.text.data = in_text(reader, result.text.data);
         return value.get_double().get(result.number);
     case od::json_type::boolean:
         SIMDJSON_TRY(value.get_bool().get(truth));
@@ -139,12 +154,12 @@ error_code read_members(jreader &reader, od::value value, int depth)
         const char *end = spelt.raw();
         while (*end != '"' && *end != '\\')
             end++;
-        std::string_view key(spelt.raw(), end - spelt.raw());
+        std::string_view key(in_text(reader, spelt.raw()), end - spelt.raw());
         if (*end != '"')
             SIMDJSON_TRY(member.unescaped_key().get(key));
         SIMDJSON_TRY(member.value().get(child));
-        SIMDJSON_TRY(
-            read_value(reader, child, {key.data(), key.size()}, spelt.raw() - 1, depth + 1));
+        SIMDJSON_TRY(read_value(reader, child, {key.data(), key.size()},
+                                in_text(reader, spelt.raw() - 1), depth + 1));
         children++;
     }
     return close_parent(reader, parent, children);
@@ -205,6 +220,16 @@ const jvalue *read_text(jreader *reader, const struct buf *text, size_t unescape
     reader->count = 0;
     reader->unescaped_bytes_max = unescaped_bytes_max;
     reader->saw_broken_escape = false;
+    reader->gap = reader->gaps_end = nullptr;
+    reader->shift = 0;
+    if (unescaped_bytes_max < json.len &&
+        jgaps_cut(json, unescaped_bytes_max, &reader->copy, &reader->gaps)) {
+        reader->gap = reinterpret_cast<const jgap *>(reader->gaps.data);
+        reader->gaps_end = reader->gap + reader->gaps.len / sizeof(jgap);
+        reader->shift =
+            reinterpret_cast<uintptr_t>(json.data) - reinterpret_cast<uintptr_t>(reader->copy.data);
+        json = buf_str(&reader->copy);
+    }
 
     error_code code = text->failed ? simdjson::MEMALLOC : read_document(*reader, json);
     reader->lacked_memory = code == simdjson::MEMALLOC;
@@ -225,6 +250,7 @@ void jreader_free(jreader *reader)
     if (!reader)
         return;
     buf_free(&reader->copy);
+    buf_free(&reader->gaps);
     buf_free(&reader->room);
     delete reader;
 }
@@ -279,6 +305,7 @@ void jreader_trim(jreader *reader)
     if (reader->parser.capacity() <= KEPT_BYTES_MAX && reader->room.capacity <= KEPT_BYTES_MAX)
         return;
     buf_free(&reader->copy);
+    buf_free(&reader->gaps);
     buf_free(&reader->room);
     *reader = jreader();
 }

@@ -45,8 +45,8 @@ void jreader_free(struct jreader *reader);
 const struct jvalue *jreader_borrow(struct jreader *reader, const struct buf *text,
                                     struct error *error);
 const struct jvalue *jreader_parse(struct jreader *reader, struct str text, struct error *error);
-/* As `borrow`, for routing: a string spelt in over JREAD_SKIM_BYTES
- * keeps its escapes in `text`. Unescaping costs as much as the rest of a parse. */
+/* As `borrow`, for routing: a string value spelt in over JREAD_SKIM_BYTES keeps its escapes in
+ * `text`, and may not be checked for UTF-8 or control bytes. Those would be most of the work. */
 const struct jvalue *jreader_skim(struct jreader *reader, const struct buf *text,
                                   struct error *error);
 const struct jvalue *jreader_load(struct jreader *reader, const char *path, struct error *error);

@@ -55,8 +55,7 @@ static size_t find_long_escape(struct str text)
     return text.len ? find_by_backslashes(text) : 0;
 }
 
-/* Whether the backslash at `place` is the second of a pair. `text` begins outside any escape. */
-static bool is_escaped(struct str text, size_t place)
+bool jspell_is_escaped(struct str text, size_t place)
 {
     size_t start = place;
     while (start && text.data[start - 1] == '\\')
@@ -128,7 +127,7 @@ struct str jspell_shortest(struct str spelt, struct buf *scratch)
     if (!out)
         return STR("");
     for (; spelt.len; plain = find_long_escape(spelt)) {
-        plain += plain < spelt.len && is_escaped(spelt, plain);
+        plain += plain < spelt.len && jspell_is_escaped(spelt, plain);
         out = mempcpy(out, spelt.data, plain);
         spelt = str_skip(spelt, plain);
         /* In some scripts every letter is an escape. */

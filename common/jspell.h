@@ -8,3 +8,6 @@
  * `spelt` itself. Otherwise it lives in `scratch`, and is empty when out of memory. A broken escape
  * stays as it is. */
 struct str jspell_shortest(struct str spelt, struct buf *scratch);
+
+/* Whether a backslash escapes the byte at `place`. `text` begins outside any escape. */
+bool jspell_is_escaped(struct str text, size_t place);

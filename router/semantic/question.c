@@ -1,6 +1,7 @@
 #include "router/semantic/question.h"
 
 #include <openssl/evp.h>
+#include <utf8proc.h>
 
 #include "common/jspell.h"
 
@@ -95,10 +96,23 @@ static bool wants_more(const struct jvalue *body)
            (choice && !str_is(mode, "auto") && !str_is(mode, "none"));
 }
 
+/* The skim has not checked a long string, and this one goes into the embedder's JSON. */
+static bool is_sound(struct str spelt)
+{
+    for (utf8proc_int32_t code; spelt.len;) {
+        ssize_t len = utf8proc_iterate((const uint8_t *)spelt.data, (ssize_t)spelt.len, &code);
+        if (len < 0 || code < ' ')
+            return false;
+        spelt = str_skip(spelt, (size_t)len);
+    }
+    return true;
+}
+
 static bool add_text(struct buf *spelt, const struct jvalue *text, size_t bytes_max)
 {
     /* No character is spelt in over six times its bytes. */
-    if (!jvalue_is(text, JVALUE_STRING) || text->spelt.len > 6 * bytes_max)
+    if (!jvalue_is(text, JVALUE_STRING) || text->spelt.len > 6 * bytes_max ||
+        !is_sound(text->spelt))
         return false;
     struct buf scratch = {0};
     buf_put(spelt, spelt->len ? STR("\\n") : STR(""));

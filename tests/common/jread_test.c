@@ -1,4 +1,5 @@
 #include "common/jread.h"
+#include "common/random.h"
 #include "tests/support/unit.h"
 
 static struct jreader *reader;
@@ -35,6 +36,66 @@ UNIT_TEST(a_lone_surrogate_is_kept_as_spelt)
     assert_true(jreader_saw_broken_escape(reader));
     assert_true(str_is(root[1].text, "a\\ud83d"));
     assert_true(str_is(root[2].text, "b\t"));
+}
+
+/* Mostly long, and thick with what could hide or fake its end. */
+static void put_random_string(struct buf *text, uint64_t *random)
+{
+    static const char *const pieces[] = {"a",   "é",       "\\\"", "\\\\", "\\\\\\\"",
+                                         "\\n", "\\u0022", ":",    "},",   "some plain words "};
+    size_t end = text->len + random_below(random, random_below(random, 3) ? 900 : 9);
+    buf_put(text, STR("\""));
+    while (text->len < end)
+        buf_put(text, str_from(pieces[random_below(random, COUNT(pieces))]));
+    buf_put(text, random_below(random, 4) ? STR("\"") : STR("\" \r\n"));
+}
+
+static void put_random_object(struct buf *text, uint64_t *random, int depth)
+{
+    buf_put(text, STR("{"));
+    for (uint64_t left = 1 + random_below(random, 6); left--;) {
+        if (random_below(random, 8))
+            buf_put(text, STR("\"k\""));
+        else
+            put_random_string(text, random);
+        buf_put(text, STR(":"));
+        uint64_t kind = random_below(random, 6);
+        if (!kind && depth)
+            put_random_object(text, random, depth - 1);
+        else if (kind == 1)
+            buf_put(text, STR("[-1.50, \"\", null]"));
+        else
+            put_random_string(text, random);
+        buf_put(text, left ? STR(",") : STR("}"));
+    }
+}
+
+UNIT_TEST(a_skim_finds_every_value_where_a_full_read_does)
+{
+    struct jreader *skimmer = jreader_new();
+    struct buf text = {0};
+    for (uint64_t seed = 0; seed < 3000; seed++) {
+        uint64_t random = seed;
+        buf_clear(&text);
+        buf_put(&text, seed % 5 ? STR("") : STR("\xef\xbb\xbf"));
+        put_random_object(&text, &random, 2);
+        const struct jvalue *read = jreader_borrow(reader, &text, &error);
+        const struct jvalue *skimmed = jreader_skim(skimmer, &text, &error);
+        CHECK(read && skimmed && read->span == skimmed->span, "seed %ju", seed);
+        for (const struct jvalue *end = read + read->span; read < end; read++, skimmed++)
+            CHECK(read->type == skimmed->type && read->source == skimmed->source &&
+                      str_equal(read->key, skimmed->key) &&
+                      read->spelt.data == skimmed->spelt.data &&
+                      read->spelt.len == skimmed->spelt.len &&
+                      str_equal(skimmed->text,
+                                read->spelt.len > JREAD_SKIM_BYTES ? read->spelt : read->text),
+                  "seed %ju", seed);
+
+        text.len = random_below(&random, text.len);
+        CHECK(!jreader_skim(skimmer, &text, &error), "seed %ju, cut short", seed);
+    }
+    buf_free(&text);
+    jreader_free(skimmer);
 }
 
 UNIT_TEST(broken_documents_are_refused)
@@ -74,6 +135,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(values_keep_their_order_and_spelling),
         cmocka_unit_test(a_lone_surrogate_is_kept_as_spelt),
+        cmocka_unit_test(a_skim_finds_every_value_where_a_full_read_does),
         cmocka_unit_test(broken_documents_are_refused),
         cmocka_unit_test(nesting_has_a_limit_that_is_named),
     };

@@ -227,6 +227,17 @@ def test_calls_that_a_text_cannot_answer_go_round_it(start):
     assert not rig.embedder.calls
 
 
+def test_a_long_question_that_is_not_sound_json_is_kept_from_the_embedder(start):
+    embedder, worker = start(Standin(embed)), start(Standin(lambda call: call.reply({}, 400)))
+    router = start(Router(worker, semantic_embedder=embedder.url))
+    body = json.dumps(chat("capital " * 50 + "@")).encode()
+    for byte in (b"\xff", b"\n"):
+        broken = body.replace(b"@", byte)
+        assert router.call("POST", CHAT, broken, ON).status == 400
+        assert worker.calls[-1].body == broken
+    assert not embedder.calls
+
+
 def test_only_whole_answers_without_tool_calls_are_kept(start):
     rig = Rig(start)
     call, use = [{"function": {"name": "f"}}], {"type": "tool_use", "name": "f", "input": {}}

@@ -3,17 +3,21 @@
 
 #include "proto/key.h"
 
-/* The router skims, and the worker does not. */
+/* The router skims, and the worker does not. A skim may pass over what a full read refuses. */
 static void check_skimming(struct jreader *reader, struct str json, struct key *key)
 {
     struct error error;
     struct buf text = {0};
     struct key skimmed = {0};
     buf_put(&text, json);
-    key_build(key, API_CHAT, jreader_borrow(reader, &text, &error));
     key_build(&skimmed, API_CHAT, jreader_skim(reader, &text, &error));
-    assert(key->count == skimmed.count);
-    assert(!key->count || key->blocks[key->count - 1].hash == skimmed.blocks[key->count - 1].hash);
+    const struct jvalue *body = jreader_borrow(reader, &text, &error);
+    if (body) {
+        key_build(key, API_CHAT, body);
+        assert(key->count == skimmed.count);
+        assert(!key->count ||
+               key->blocks[key->count - 1].hash == skimmed.blocks[key->count - 1].hash);
+    }
     key_free(&skimmed);
     buf_free(&text);
 }
@@ -32,8 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             assert(key.blocks[i].end > (i ? key.blocks[i - 1].end : 0) &&
                    key.blocks[i].end <= key.weight);
     }
-    if (body)
-        check_skimming(reader, (struct str){(const char *)data, size}, &key);
+    check_skimming(reader, (struct str){(const char *)data, size}, &key);
     key_free(&key);
     jreader_free(reader);
     return 0;

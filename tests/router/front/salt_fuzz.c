@@ -20,13 +20,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct buf text = {0};
     struct jreader *reader = jreader_new();
     buf_append(&text, data, size);
-    const struct jvalue *body = jreader_borrow(reader, &text, &error);
+    bool is_sound = jreader_borrow(reader, &text, &error);
+    const struct jvalue *body = jreader_skim(reader, &text, &error);
+    assert(body || !is_sound);
     if (body && !salt_make(&salt, STR("secret"), STR("tenant"), body, &error)) {
         size_t others = count_others(body);
         key_build_salted(&before, API_CHAT, body, salt_text(&salt));
         salt_splice(&text, body, &salt);
 
-        body = jreader_borrow(reader, &text, &error);
+        body = (is_sound ? jreader_borrow : jreader_skim)(reader, &text, &error);
         assert(body && count_others(body) == others && body->span == others + 2);
         assert(str_equal(jvalue_text(jvalue_get(body, "cache_salt")), salt_text(&salt)));
         key_build(&after, API_CHAT, body);

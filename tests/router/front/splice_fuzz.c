@@ -20,11 +20,17 @@ static void check(uint8_t choices, struct buf *text, struct jreader *reader)
     enum api api = apis[choices >> 3 & 3];
     struct error error;
     struct splice_plan plan = {0}, again = {0};
+    bool is_sound = jreader_borrow(reader, text, &error);
     const struct jvalue *body = jreader_skim(reader, text, &error);
     if (!body)
         return;
     size_t tool_values = jvalue_get(body, "tools") ? jvalue_get(body, "tools")->span : 0;
     body = splice_begin(&plan, &settings, api, text, body, reader, &error);
+    /* A splice may shorten a string, and so bring to light what the skim had passed over. */
+    if (!is_sound) {
+        splice_finish(&plan, text);
+        return;
+    }
     assert(body);
 
     struct salt salt;

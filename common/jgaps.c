@@ -1,0 +1,83 @@
+#include "common/jgaps.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "common/jspell.h"
+
+enum { BLOCK_BYTES = 64 };
+
+__attribute__((target("avx2"))) static uint64_t bytes_equal(const char *block, char byte)
+{
+    const __m256i *halves = (const __m256i *)block, wanted = _mm256_set1_epi8(byte);
+    uint32_t low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(halves), wanted));
+    uint32_t high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(halves + 1), wanted));
+    return (uint64_t)high << 32 | low;
+}
+
+/* A bit for each quote in the block at `at` that opens or closes a string. */
+__attribute__((target("avx2"))) static uint64_t string_ends(struct str text, size_t at,
+                                                            uint64_t *backslashes)
+{
+    uint64_t earlier = *backslashes, quotes = bytes_equal(text.data + at, '"');
+    *backslashes = bytes_equal(text.data + at, '\\');
+    if (text.len - at < BLOCK_BYTES)
+        quotes &= (UINT64_C(1) << (text.len - at)) - 1;
+    uint64_t after_one = *backslashes << 1 | earlier >> 63;
+    uint64_t after_two = after_one & (*backslashes << 2 | earlier >> 62);
+    uint64_t ends = quotes & ~after_one;
+    for (uint64_t unsure = quotes & after_two; unsure; unsure &= unsure - 1)
+        if (!jspell_is_escaped(text, at + (size_t)__builtin_ctzll(unsure)))
+            ends |= unsure & -unsure;
+    return ends;
+}
+
+/* Returns the bytes in the gaps. A long string runs from the last quote of one block to the first
+ * of a later one, so the quotes in between need only be counted. */
+__attribute__((target("avx2,popcnt"))) static size_t find_gaps(struct str text, size_t len_max,
+                                                               struct buf *gaps)
+{
+    size_t cut = 0, start = 0;
+    uint64_t backslashes = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < text.len; at += BLOCK_BYTES) {
+        uint64_t ends = string_ends(text, at, &backslashes);
+        if (!ends)
+            continue;
+        size_t end = at + (size_t)__builtin_ctzll(ends);
+        if (end - start > len_max && in_string) {
+            size_t next = end + 1;
+            while (next < text.len && (unsigned char)text.data[next] <= ' ')
+                next++;
+            if (next < text.len && text.data[next] != ':') {
+                buf_append(gaps, &(struct jgap){start - cut, end - start}, sizeof(struct jgap));
+                cut += end - start;
+            }
+        }
+        in_string ^= __builtin_popcountll(ends) & 1;
+        start = at + BLOCK_BYTES - (size_t)__builtin_clzll(ends);
+    }
+    return cut;
+}
+#endif
+
+bool jgaps_cut(struct str text, size_t len_max, struct buf *skeleton, struct buf *gaps)
+{
+    size_t cut = 0;
+    buf_clear(gaps);
+#ifdef __x86_64__
+    if (text.len <= UINT32_MAX && __builtin_cpu_supports("avx2"))
+        cut = find_gaps(text, len_max, gaps);
+#endif
+    buf_clear(skeleton);
+    if (gaps->failed || !cut || !buf_reserve(skeleton, text.len - cut))
+        return false;
+    const struct jgap *gap = (const struct jgap *)gaps->data;
+    for (const struct jgap *end = gap + gaps->len / sizeof *gap; gap < end; gap++) {
+        size_t kept = gap->at - skeleton->len;
+        buf_append(skeleton, text.data, kept);
+        text = str_skip(text, kept + gap->len);
+    }
+    buf_put(skeleton, text);
+    return true;
+}
