@@ -29,7 +29,7 @@ enum {
 #define DEAR_FROM 2.0
 #define DEAR_FULLY 3.25
 #define STRAINED_FROM 55.0
-#define STRAINED_FULLY 100.0
+#define STRAINED_FULLY 140.0
 
 /* It also rises with how late the request will be, in chunks, and is gone again before it could
  * lengthen the tail. */

@@ -16,7 +16,7 @@ enum {
     WAITERS_MAX = 4,
     USUAL_WORK_REQUESTS = 128,
     /* For each worker: longer than a burst, so that only lasting overload counts in full. */
-    STRAIN_REQUESTS = 150,
+    STRAIN_REQUESTS = 80,
 };
 
 /* The other routers are taken to hold this share of what this one does, for as much traffic. Less
