@@ -57,6 +57,13 @@ static void complete(struct http_link *link, bool reusable)
     fetch->events->on_end(detach(link), 0);
 }
 
+/* No upgrade was asked for. And a 1xx has no body (RFC 9112, section 6.3), yet llhttp reads one. */
+static bool is_sound_interim(const struct http_head *head)
+{
+    return head->status >= 100 && head->status != 101 && head->length <= 0 &&
+           !http_header_value(head, "transfer-encoding").data;
+}
+
 /* Reads up to the end of the input or of the final reply, passing over 1xx ones. */
 static enum http_event read_reply(struct http_link *link, struct str *input)
 {
@@ -65,7 +72,7 @@ static enum http_event read_reply(struct http_link *link, struct str *input)
         enum http_event event = http_parser_next(&link->parser, input, &link->body);
         if (event == HTTP_MORE || event == HTTP_BAD || (event == HTTP_DONE && head->status >= 200))
             return event;
-        if (head->status == 101 || head->status < 100)
+        if (head->status < 200 && !is_sound_interim(head))
             return HTTP_BAD;
         if (event == HTTP_HEAD_DONE && head->status >= 200) {
             link->fetch->unframed = llhttp_message_needs_eof(&link->parser.llhttp);

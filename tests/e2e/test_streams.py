@@ -131,6 +131,23 @@ def test_a_worker_that_dies_makes_the_sdk_raise(start, api, framed):
     assert len(workers[0].calls + workers[1].calls) == 2
 
 
+@pytest.mark.parametrize(
+    ("interim", "status"),
+    [
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nlink: <a>\r\n\r\n", 200),
+        (b"HTTP/1.1 100 Continue\r\ntransfer-encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n", 502),
+        (b"HTTP/1.1 103 Early Hints\r\ncontent-length: 1\r\n\r\nx", 502),
+    ],
+)
+def test_an_interim_reply_is_passed_over_and_may_have_no_body(start, interim, status):
+    def answer(call):
+        call.connection.sendall(interim + b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}")
+
+    reply = start(Router(start(Standin(answer)))).post(chat("hello"))
+    assert reply.status == status
+    assert status != 200 or reply.json == {}
+
+
 def test_no_timer_bounds_a_whole_answer(start):
     def answer(call):
         call.begin()

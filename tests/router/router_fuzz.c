@@ -48,6 +48,8 @@ static void check_call(const struct http_head *head, const struct buf *body)
         return;
     struct error error;
     const struct jvalue *root = jreader_borrow(reader, body, &error);
+    /* What is inside a long string is the engine's to judge. */
+    root = root ? root : jreader_skim(reader, body, &error);
     size_t withheld = 0;
     JVALUE_EACH (member, root)
         withheld += salt_withholds(member->key);
