@@ -113,17 +113,27 @@ static int time_replies(struct rig *rig, uint16_t port, double gap_us, struct la
     return failed ? -1 : 0;
 }
 
-int measure_latency(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
+static int choose_gap(struct rig *rig, uint16_t port, double *gap_us)
 {
+    if (rig->per_second) {
+        *gap_us = SECOND_US / (double)rig->per_second;
+        return 0;
+    }
     size_t count;
-    if (warm_up(rig, proxy->port))
+    if (warm_up(rig, port))
         return -1;
     int64_t start_us = clock_now_us();
     if (driver_saturate(&rig->driver, rig->round_us, &count))
         return -1;
-    double gap_us = 2 * (double)(clock_now_us() - start_us) / (double)count;
+    *gap_us = 2 * (double)(clock_now_us() - start_us) / (double)count;
+    return 0;
+}
+
+int measure_latency(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
+{
+    double gap_us;
     struct latency through = {0}, direct = {0};
-    if (time_replies(rig, proxy->port, gap_us, &through) ||
+    if (choose_gap(rig, proxy->port, &gap_us) || time_replies(rig, proxy->port, gap_us, &through) ||
         time_replies(rig, rig->stub.ports[0], gap_us, &direct))
         return -1;
     figures[0] = through.p50_us - direct.p50_us;

@@ -11,7 +11,8 @@ struct rig {
     struct stub stub;
     struct driver driver;
     int64_t round_us;
-    size_t streams; /* for measure_memory() */
+    int64_t per_second; /* for measure_latency(); 0 for half of the proxy's highest */
+    size_t streams;     /* for measure_memory() */
 };
 
 /* Each uses the bodies that the driver has, and returns 0, or -1 with the driver's error set. */

@@ -43,7 +43,7 @@ static const struct {
      SIZE_32K},
     {measure_token, "CPU for a relayed token event", {"cpu_us"}, SIZE_1K},
     {measure_latency,
-     "Latency added at half of each one's highest rate",
+     "Latency added",
      {"p50_us", "p99_us", "direct_p99_us", "per_second"},
      SIZE_32K},
     {measure_memory, "Memory for an open stream", {"kib"}, SIZE_32K},
@@ -51,7 +51,7 @@ static const struct {
 
 struct settings {
     struct option_list proxies, kinds, apis, sizes;
-    int64_t rounds, round_us, streams;
+    int64_t rounds, round_us, per_second, streams;
     bool nginx;
     const char *json;
 };
@@ -185,6 +185,8 @@ static int measure_kind(struct overhead *run, enum kind kind)
 {
     run->column_count = kind == KIND_LOCK ? 1 : run->proxy_count;
     printf("\n%s", kinds[kind].heading);
+    if (kind == KIND_LATENCY && !run->rig.per_second)
+        printf(" at half of each one's highest rate");
     if (kind == KIND_MEMORY)
         printf(", with %zu open", run->rig.streams);
     if (kind == KIND_MEMORY && run->rig.streams < (size_t)run->settings.streams)
@@ -236,6 +238,7 @@ static int run_on_rig(struct overhead *run)
     rlim_t descriptors = MAX(descriptors_raise_limit(), (rlim_t)SPARE_DESCRIPTORS + 2);
     rig->streams = MIN((rlim_t)run->settings.streams, (descriptors - SPARE_DESCRIPTORS) / 2);
     rig->round_us = run->settings.round_us;
+    rig->per_second = run->settings.per_second;
     run->rows = json_array();
     children_catch_signals();
 
@@ -276,6 +279,9 @@ int verb_overhead(int argc, char **argv)
          "Turns that each proxy takes at each figure.", 1, .max = ROUNDS_MAX},
         {"round-time", OPTION_DURATION, &settings->round_us, "TIME", "200ms",
          "The length of a turn.", .min = MILLISECOND_US},
+        {"rate", OPTION_INT, &settings->per_second, "N", NULL,
+         "Requests a second, for the latency (default: half of each proxy's highest).", 100,
+         .max = 1000000},
         {"streams", OPTION_INT, &settings->streams, "N", "20000",
          "Streams open at once, for the memory.", 1, .max = 25000},
         {"json", OPTION_TEXT, &settings->json, "FILE", .help = "Also write the figures as JSON."},
