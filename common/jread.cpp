@@ -34,6 +34,7 @@ struct jreader {
 namespace
 {
 
+static_assert(!(JREAD_VALUES_MAX & (JREAD_VALUES_MAX - 1)), "doubling must reach it exactly");
 constexpr size_t KEPT_BYTES_MAX = 8 * MIB;
 
 simdjson_inline const char *in_text(const jreader &reader, const char *place)
@@ -75,7 +76,7 @@ error_code grow(jreader &reader)
 {
     if (reader.count == JREAD_VALUES_MAX)
         return simdjson::CAPACITY;
-    uint32_t capacity = MIN(2 * reader.capacity + 64, static_cast<uint32_t>(JREAD_VALUES_MAX));
+    uint32_t capacity = MAX(2 * reader.capacity, 64U);
     if (reader.grant && capacity * sizeof(jvalue) > KEPT_BYTES_MAX &&
         !reader.grant(reader.grant_context, (capacity - reader.capacity) * sizeof(jvalue)))
         return simdjson::MEMALLOC;

@@ -1,5 +1,5 @@
 /* The canonical spelling. Strings stay in JSON, in its shortest form, which spares unescaping them.
- * Tags are bytes that UTF-8 never has, so no text can imitate one. */
+ * Tags are bytes that UTF-8 never has, so no valid text can imitate one. */
 #include "proto/key.h"
 
 #include <stdlib.h>

@@ -1,9 +1,14 @@
 #include "router/demand.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "common/jread.h"
 #include "proto/prometheus.h"
+
+static_assert((int)DEMAND_NAME_BYTES_MAX <= (int)JREAD_SKIM_BYTES,
+              "a longer name may not be UTF-8");
 
 /* The calls that wait for one name, oldest first. It exists while there are any. */
 struct demand_model {

@@ -106,16 +106,18 @@ static bool read_body(struct relay *relay, const struct api_key *caller)
     body = splice_begin(&relay->splices, &lane->router->config.splices, relay->api, text, body,
                         lane->jreader, &error);
 
+    /* Unread it would lose its model, and only for what other clients have sent. */
+    if (jreader_lacked_memory(lane->jreader)) {
+        relay_refuse(relay, 503, "overloaded",
+                     "the buffer limit of %zu bytes leaves no room to read this body",
+                     lane->router->budget.body_bytes_max);
+        return false;
+    }
     struct salt salt;
     if (!caller || lane->router->config.isolation == ISOLATION_OFF) {
         /* A body that we cannot read is still the engine's to judge, so it is routed by load. */
         if (!body || key_build(&relay->key, relay->api, body))
             counter_add(&lane->counters.unreadable_bodies, 1);
-    } else if (jreader_lacked_memory(lane->jreader)) {
-        relay_refuse(relay, 503, "overloaded",
-                     "the buffer limit of %zu bytes leaves no room to read this body",
-                     lane->router->budget.body_bytes_max);
-        return false;
     } else if (!body || salt_make(&salt, buf_str(&lane->credentials->salt_secret), caller->tenant,
                                   body, &error)) {
         relay_refuse(relay, 400, "bad_body", "%s", error.message);

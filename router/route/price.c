@@ -31,8 +31,8 @@ enum {
 #define STRAINED_FROM 55.0
 #define STRAINED_FULLY 140.0
 
-/* It also rises with how late the request will be, in chunks, and is gone again before it could
- * lengthen the tail. */
+/* A late request's headroom rises with how late it will be, in chunks, and is gone again before it
+ * could lengthen the tail. */
 #define LATE_HEADROOM 0.25
 #define LATE_FROM 36.0
 #define LATE_FULLY 108.0
@@ -88,16 +88,22 @@ struct choice price_on(struct contest *contest, uint32_t worker)
 
 /* The share of a worker's KV memory that a request must leave free. A dear one that filled it would
  * keep many cheap ones waiting for as long as it decodes, and push their prefixes out of the cache.
- * The further the fleet falls behind, the more that matters. And those that a burst has left behind
- * would fill it as soon as they could, and so make the next arrivals late too. */
-static double headroom(const struct contest *contest, double work)
+ * The further the fleet falls behind, the more that matters. */
+static double dear_headroom(const struct contest *contest, double work)
 {
     const struct route_group *group = contest->request->group;
     double dearness = ramp(work / group->usual_work, DEAR_FROM, DEAR_FULLY);
     double strain = ramp(group->strain / COST_CHUNK_TOKENS, STRAINED_FROM, STRAINED_FULLY);
+    return HEADROOM_MAX * dearness * strain;
+}
+
+/* Those that a burst has left behind would fill the memory as soon as they could, and so make the
+ * next arrivals late too. */
+static double late_headroom(const struct contest *contest, double work)
+{
     double late = rank_lateness(contest->route, contest->request, work, contest->now_us);
-    double gives_way = ramp(late, LATE_FROM, LATE_FULLY) - ramp(late, LATE_UNTIL, LATE_ENOUGH);
-    return MAX(HEADROOM_MAX * dearness * strain, LATE_HEADROOM * gives_way);
+    return LATE_HEADROOM *
+           (ramp(late, LATE_FROM, LATE_FULLY) - ramp(late, LATE_UNTIL, LATE_ENOUGH));
 }
 
 /* A herd comes at once, and queues. A prefix that is most of the traffic and keeps coming after it
@@ -144,9 +150,12 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     /* Those parked on an open worker are behind this request, or it would not be looked at. */
     double ahead = worker_backlog_work(worker, contest->now_us) + (open ? 0 : worker->parked_work);
     double own = cost_work(&route->cost, choice->prefill), investment = 0;
-    bool has_room = worker_has_room(worker, choice->pinned_tokens, headroom(contest, own));
+    bool has_room = worker_has_room(worker, choice->pinned_tokens, dear_headroom(contest, own));
+    choice->gives_way =
+        has_room && !worker_has_room(worker, choice->pinned_tokens, late_headroom(contest, own));
     choice->turn_at_us = open ? turn_at_us(contest, choice->worker, own) : 0;
-    choice->may_leave = open && has_room && choice->turn_at_us <= contest->now_us;
+    choice->may_leave =
+        open && has_room && !choice->gives_way && choice->turn_at_us <= contest->now_us;
 
     if (choice->matched_blocks < contest->hot.blocks) {
         double hot_tokens = tokens_through(contest, contest->hot.blocks);

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "common/resident.h"
 #include "router/route/state.h"
 
 enum { REFRESHED_MAX = 4 };
@@ -70,8 +69,4 @@ void rank_refresh(const struct route *route, struct heap *heap, int64_t now_us)
         refresh(route, request, now_us);
         heap_set_key(heap, heap->cursor, request->ticket.rank);
     }
-    /* In a long queue those that come next have left the cache. */
-    for (uint32_t back = 1; back <= MIN(heap->cursor, REFRESHED_MAX); back++)
-        resident_prefetch(rank_owner(heap->entries[heap->cursor - back]),
-                          offsetof(struct route_request, ticket.item));
 }

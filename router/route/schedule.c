@@ -81,7 +81,7 @@ static bool consider(struct route *route, struct route_request *request,
         release(route, request, choice, now_us);
         return false;
     }
-    if (doors_is_open(&route->doors, choice->worker))
+    if (doors_is_open(&route->doors, choice->worker) && !choice->gives_way)
         route->workers[choice->worker].reserved_in_round = route->rounds;
     await_turn(route, choice, now_us);
     /* If it is for the same worker again, those behind it may as well stay where they are. */

@@ -94,6 +94,7 @@ struct choice {
     struct prefill prefill;
     bool is_new;     /* it matches nothing but a hot prefix */
     bool beats_idle; /* its cache there is worth more than any worker being idle */
+    bool gives_way;  /* it would fit, but is late and leaves the memory to others */
     bool may_leave;
     int64_t turn_at_us; /* when it has let other routers go first for long enough */
 };

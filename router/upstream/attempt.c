@@ -225,7 +225,7 @@ static void on_body(struct http_fetch *fetch, struct str data, bool last)
 }
 
 /* The client has part of a reply, so it must see a failure, and never a clean end. */
-static void break_off(struct relay *relay)
+static void break_off(struct relay *relay, int failure)
 {
     log_warn("worker %s broke off a reply: %s", relay->worker->name, relay->fetch.problem);
     if (reply_watch_between_events(&relay->reply) && relay->length == HTTP_LENGTH_UNKNOWN) {
@@ -235,7 +235,9 @@ static void break_off(struct relay *relay)
         http_reply_write(relay->call, buf_str(&event));
         buf_free(&event);
     }
-    end_attempt(relay, ROUTE_CANCELLED, relay->held_up ? CONDUCT_NONE : CONDUCT_FAULT);
+    /* Its silence is timed only while the router reads, so that is always its own. */
+    bool excused = relay->held_up && failure != UV_ETIMEDOUT;
+    end_attempt(relay, ROUTE_CANCELLED, excused ? CONDUCT_NONE : CONDUCT_FAULT);
     http_reply_abort(relay->call);
     relay_free(relay, 502);
 }
@@ -280,7 +282,7 @@ static void on_end(struct http_fetch *fetch, int failure)
     if (!relay->committed && (failure || is_worth_retrying(relay))) {
         retry(relay, failure);
     } else if (failure) {
-        break_off(relay);
+        break_off(relay, failure);
     } else {
         if (!relay->committed)
             commit(relay);

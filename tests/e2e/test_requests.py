@@ -117,12 +117,12 @@ def test_reading_a_body_of_many_values_counts_against_the_buffers(start, tmp_pat
     def token_ids(count):
         return b'{"prompt":[' + b"0," * count + b"0]}"
 
-    for router, status in ((plain, 200), (isolating, 503)):
-        assert router.post(token_ids(4_000_000), "/v1/completions", key).status == status
+    for router in (plain, isolating):
+        assert router.post(token_ids(4_000_000), "/v1/completions", key).status == 503
         assert router.peak_resident_bytes() < 160 * MIB
         assert router.post(token_ids(400_000), "/v1/completions", key).status == 200
         wait_until(lambda router=router: not router.metric("buffered_bytes"), "its release")
-    assert plain.metric("unreadable_bodies_total") == 1
+    assert len(worker.calls) == 2
 
 
 def test_a_body_is_freed_once_it_cannot_be_retried(start):

@@ -154,9 +154,12 @@ UNIT_TEST(a_late_request_leaves_memory_for_prompt_ones_but_not_for_long)
     rig_cancel(rig, leaving);
     run_short_of_memory(rig, SECOND_US / 4);
     assert_int_equal(late->state, CALL_HELD);
-    struct call *prompt = rig_submit_cold(rig, 2000);
-    run_short_of_memory(rig, SECOND_US / 4);
-    assert_int_equal(prompt->state, CALL_SENT);
+    /* The second ranks behind it, and must not be kept from the memory that it leaves. */
+    for (rig->priority = 0; rig->priority < 2; rig->priority++) {
+        struct call *prompt = rig_submit_cold(rig, 1000);
+        run_short_of_memory(rig, SECOND_US / 4);
+        assert_int_equal(prompt->state, CALL_SENT);
+    }
 
     run_short_of_memory(rig, 3 * SECOND_US);
     assert_int_equal(late->state, CALL_SENT);
