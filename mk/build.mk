@@ -52,6 +52,9 @@ $(OUT)/lib/router.a: $(call library,router)
 $(OUT)/lib/worker.a: $(call library,worker)
 $(OUT)/lib/bench.a: $(call library,bench)
 
+# simdjson's own assertions are an eighth of a skim. The checked variants keep them.
+build/obj/common/jread.o: CPPFLAGS += -DNDEBUG
+
 # The assembler includes these, which the compiler's list of dependencies does not show.
 $(OUT)/obj/router/insight/dashboard.o: $(wildcard router/insight/dashboard/*)
 

@@ -27,8 +27,7 @@ enum {
 
 static void put_tag(struct key_chain *chain, enum tag tag)
 {
-    char byte = (char)tag;
-    key_chain_put(chain, (struct str){&byte, 1});
+    key_chain_put_byte(chain, (char)tag);
 }
 
 /* {NULL, 0} unless it is a string. Lasts until the next call. */
@@ -66,12 +65,15 @@ static void put_value(struct key_chain *chain, const struct jvalue *value)
     }
 }
 
-/* The named members in the order given, since engines read them by name. */
-static void put_fields(struct key_chain *chain, const struct jvalue *object,
-                       const char *const *names)
+/* The named members in the order given, since engines read them by name. Inlined and unrolled, so
+ * that each name is a constant. */
+__attribute__((always_inline)) static inline void put_fields(struct key_chain *chain,
+                                                             const struct jvalue *object,
+                                                             const char *const *names, size_t count)
 {
-    for (; *names; names++) {
-        const struct jvalue *value = jvalue_get(object, *names);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) {
+        const struct jvalue *value = jvalue_get(object, names[i]);
         if (value)
             put_value(chain, value);
     }
@@ -105,10 +107,10 @@ static void put_medium(struct key_chain *chain, const struct jvalue *part)
 static void put_tool(struct key_chain *chain, const struct jvalue *tool)
 {
     static const char *const names[] = {"name",      "description", "parameters", "input_schema",
-                                        "arguments", "input",       "strict",     NULL};
+                                        "arguments", "input",       "strict"};
     const struct jvalue *function = jvalue_get(tool, "function");
     if (function || jvalue_get(tool, "name"))
-        put_fields(chain, function ? function : tool, names);
+        put_fields(chain, function ? function : tool, names, COUNT(names));
     else
         put_value(chain, tool);
 }
@@ -118,6 +120,7 @@ static void put_content(struct key_chain *chain, const struct jvalue *content, b
 static void put_part(struct key_chain *chain, const struct jvalue *part)
 {
     static const char *const texts[] = {"text", "thinking", "refusal"};
+#pragma GCC unroll 4
     for (size_t i = 0; i < COUNT(texts); i++) {
         struct str text = spelling(chain, jvalue_get(part, texts[i]));
         if (text.data) {
@@ -185,8 +188,8 @@ static void put_role(struct key_chain *chain, struct str role)
 /* A chat message, or an item of a Responses input. */
 static void put_message(struct key_chain *chain, const struct jvalue *message, uint32_t index)
 {
-    static const char *const extras[] = {
-        "name", "reasoning_content", "reasoning", "arguments", "input", NULL};
+    static const char *const extras[] = {"name", "reasoning_content", "reasoning", "arguments",
+                                         "input"};
     static const char *const bodies[] = {"content", "output", "summary"};
     const struct jvalue *named = jvalue_get(message, "role");
     if (!jvalue_is(named, JVALUE_STRING))
@@ -204,7 +207,8 @@ static void put_message(struct key_chain *chain, const struct jvalue *message, u
         key_chain_end_field(chain, KEY_FIELD_CONTENT);
         return;
     }
-    put_fields(chain, message, extras);
+    put_fields(chain, message, extras, COUNT(extras));
+#pragma GCC unroll 4
     for (size_t i = 0; i < COUNT(bodies); i++)
         put_content(chain, jvalue_get(message, bodies[i]), str_is(role, "system"));
     const struct jvalue *calls = jvalue_get(message, "tool_calls");
@@ -322,10 +326,16 @@ int key_build_salted(struct key *key, enum api api, const struct jvalue *body, s
 void key_thin(struct key *key)
 {
     size_t kept = 0;
-    for (size_t i = 0; i < key->count; i++)
-        if (i < THIN_FIRST_BLOCKS || i % THIN_STRIDE == 0 || i + 1 == key->count ||
-            key->blocks[i + 1].part != key->blocks[i].part)
-            key->blocks[kept++] = key->blocks[i];
+    struct key_block *blocks = key->blocks;
+    /* Where a message ends is unpredictable, so this has no branches. */
+    for (size_t i = 0; i + 1 < key->count; i++) {
+        bool stays = (i < THIN_FIRST_BLOCKS) | (i % THIN_STRIDE == 0) |
+                     (blocks[i + 1].part != blocks[i].part);
+        blocks[kept] = blocks[i];
+        kept += stays;
+    }
+    if (key->count)
+        blocks[kept++] = blocks[key->count - 1];
     key->count = kept;
 }
 

@@ -27,5 +27,17 @@ void key_chain_end_field(struct key_chain *chain, enum key_field_kind kind);
  * single KV page should still be found again when it has grown. */
 void key_chain_start_small(struct key_chain *chain);
 void key_chain_put(struct key_chain *chain, struct str bytes);
+
+/* The same for one byte. Tags are half of all that is put. */
+static inline void key_chain_put_byte(struct key_chain *chain, char byte)
+{
+    if (chain->staged_bytes + 1 >= chain->block_bytes || chain->key->spelling) {
+        key_chain_put(chain, (struct str){&byte, 1});
+        return;
+    }
+    chain->staged[chain->staged_bytes++] = byte;
+    chain->weight++;
+}
+
 /* Returns 0, or -1 with an empty key when memory ran out. */
 int key_chain_end(struct key_chain *chain, size_t unkeyed_weight);
