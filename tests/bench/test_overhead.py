@@ -42,6 +42,12 @@ def test_the_router_is_measured_on_every_api(tmp_path, monkeypatch):
     assert not list((tmp_path / "scratch").iterdir())
 
 
+def test_latency_can_be_taken_at_a_given_rate(tmp_path):
+    figures, text = measure(tmp_path, *BRIEF, "--measure", "latency", "--rate", 500)
+    assert medians(figures, "warmpath")["latency", "chat", "32KB", "per_second"] == 500
+    assert "highest rate" not in text
+
+
 def test_known_costs_are_found_in_a_proxys_child_process(tmp_path):
     proxy = f"slow={SLOW_PROXY} {shlex.quote(str(tmp_path))} $PORT $WORKERS"
     only = ("--nginx=false", "--size", "1KB", "--api", "chat", "--api", "messages")
