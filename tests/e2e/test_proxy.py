@@ -176,6 +176,7 @@ def test_the_admin_port_speaks_prometheus_and_json(start):
     )
     router = start(Router(worker))
     router.post(chat("hi"))
+    wait_until(lambda: "warmpath_requests_total{" in router.page("/metrics"), "its count")
     assert router.page("/healthz") == "ok\n"
     samples = {
         sample.name: sample

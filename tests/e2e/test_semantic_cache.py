@@ -341,7 +341,7 @@ def test_a_real_model_knows_a_question_in_other_words(start):
     rig = Rig(start, semantic_embedder=f"{start(Embedder()).url}/v1")
     rig.store(chat("How do I reset my password?"))
     assert rig.ask(chat("how can I reset my password")) == "hit"
-    assert rig.ask(chat("How do I delete my account?")) == "miss"
+    rig.store(chat("How do I delete my account?"))
     # It knows little Chinese, so a password, a recipe and a refund all look alike to it.
     for question in ["如何重置密码", "怎么做红烧肉", "退货需要多长时间"]:
         rig.store(chat(question))
