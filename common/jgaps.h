@@ -1,5 +1,5 @@
 /* The long strings of a JSON text, which a skim cuts out before the parser sees it. They are most
- * of a prompt, and finding their ends takes a fifth of the time that validating them would.
+ * of a prompt, and finding their ends takes a third of the time that validating them would.
  *
  *   {"role": "user", "content": "Once upon a time ..."}
  *   {"role": "user", "content": ""}                       and one gap */
