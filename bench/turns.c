@@ -186,7 +186,7 @@ static int run(struct turns *turns, json_t *results, struct error *error)
         play(turns, false, results, error) || play(turns, true, results, error))
         return -1;
     if (turns->json) {
-        json_dumpf(results, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+        json_dumpf(results, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
         putchar('\n');
     }
     return 0;

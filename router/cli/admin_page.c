@@ -9,8 +9,6 @@
 static int explain_failure(const struct admin_page *page, const struct client_call *call,
                            struct error *error)
 {
-    struct error cause = *error;
-    printable_copy(cause.message, sizeof cause.message, str_from(error->message));
     if (call->status == 401)
         return error_set(error,
                          page->token_file ? "the router at %s refuses this admin token"
@@ -20,7 +18,7 @@ static int explain_failure(const struct admin_page *page, const struct client_ca
     if (call->status == 404)
         return error_set(error, "%s is not a router's admin port; give that with --admin",
                          page->address);
-    return error_set(error, "%s%s", cause.message,
+    return error_set(error, "%s%s", error->message,
                      call->status ? "" : "; is a router running, with this --admin?");
 }
 

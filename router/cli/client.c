@@ -1,7 +1,8 @@
 #include "router/cli/client.h"
 
 #include <curl/curl.h>
-#include <stdio.h>
+
+#include "common/printable.h"
 
 enum { QUOTED_BYTES_MAX = 300 };
 
@@ -50,16 +51,17 @@ int client_call(struct client_call *call, struct error *error)
     struct curl_header *worker, *id;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &call->status);
     if (!curl_easy_header(curl, "x-warmpath-worker", 0, CURLH_HEADER, -1, &worker))
-        snprintf(call->worker, sizeof call->worker, "%s", worker->value);
+        printable_copy(call->worker, sizeof call->worker, str_from(worker->value));
     if (!curl_easy_header(curl, "x-request-id", 0, CURLH_HEADER, -1, &id))
-        snprintf(call->request_id, sizeof call->request_id, "%s", id->value);
+        printable_copy(call->request_id, sizeof call->request_id, str_from(id->value));
     curl_slist_free_all(headers);
     curl_easy_cleanup(curl);
 
     if (code)
         return error_set(error, "%s: %s", call->url, curl_easy_strerror(code));
-    if (call->status != 200)
-        return error_set(error, "%s: status %ld: %.*s", call->url, call->status,
-                         STR_FMT(str_clip(buf_str(&call->reply), QUOTED_BYTES_MAX)));
-    return 0;
+    if (call->status == 200)
+        return 0;
+    char quoted[QUOTED_BYTES_MAX + 1];
+    return error_set(error, "%s: status %ld: %s", call->url, call->status,
+                     printable_copy(quoted, sizeof quoted, str_trim(buf_str(&call->reply))));
 }

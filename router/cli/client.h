@@ -18,5 +18,5 @@ struct client_call {
     char request_id[64];
 };
 
-/* Succeeds only with status 200. */
+/* Succeeds only with status 200. Of what the server says, only `reply` is unfit for a terminal. */
 int client_call(struct client_call *call, struct error *error);

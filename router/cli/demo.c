@@ -1,11 +1,11 @@
 #include "router/cli/demo.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "common/clock.h"
 #include "common/jwrite.h"
+#include "common/printable.h"
 #include "proto/reply_watch.h"
 #include "router/cli/children.h"
 #include "router/cli/client.h"
@@ -75,17 +75,14 @@ static void add_message(json_t *messages, const char *role, const char *content)
 }
 
 static void print_turn(const char *name, size_t number, const struct turn *turn, int64_t sent_us,
-                       struct buf *answer)
+                       struct str answer)
 {
-    /* A model's output is no business of the terminal's. */
-    for (size_t i = 0; i < answer->len; i++)
-        if (iscntrl((unsigned char)answer->data[i]))
-            answer->data[i] = ' ';
-    struct str whole = str_trim(buf_str(answer)), shown = str_clip(whole, SHOWN_BYTES_MAX);
-    printf("  %-7s %4zu  %s  %6" PRId64 "  %6" PRId64 "  %8.0f ms  %.*s%s\n", name, number,
+    char shown[SHOWN_BYTES_MAX + 1];
+    printable_copy(shown, sizeof shown, answer);
+    printf("  %-7s %4zu  %s  %6" PRId64 "  %6" PRId64 "  %8.0f ms  %s%s\n", name, number,
            turn->call.worker, turn->watch.usage.prompt_tokens, turn->watch.usage.cached_tokens,
-           (double)(turn->first_token_us - sent_us) / MILLISECOND_US, STR_FMT(shown),
-           shown.len < whole.len ? "..." : "");
+           (double)(turn->first_token_us - sent_us) / MILLISECOND_US, shown,
+           answer.len > SHOWN_BYTES_MAX ? "..." : "");
 }
 
 static int play_turn(struct turn *turn, const char *model, const struct script *script,
@@ -104,7 +101,7 @@ static int play_turn(struct turn *turn, const char *model, const struct script *
     if (!result) {
         put_answer(&answer, turn->reader, buf_str(&turn->call.reply));
         add_message(messages, "assistant", buf_cstr(&answer));
-        print_turn(script->name, number + 1, turn, sent_us, &answer);
+        print_turn(script->name, number + 1, turn, sent_us, str_trim(buf_str(&answer)));
     }
     buf_free(&turn->call.reply);
     buf_free(&body);
