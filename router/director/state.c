@@ -45,6 +45,16 @@ static uint64_t checksum_of(struct head head, const struct flows *flows)
                                 XXH3_64bits(&head, sizeof head));
 }
 
+/* A backend counts as listed while its number equals the roster's, which must not wrap or catch up
+ * with one. */
+static bool listings_are_past(const struct head *head)
+{
+    for (size_t i = 0; i < FLOWS_BACKENDS; i++)
+        if (head->backends[i].last_listing > head->listings)
+            return false;
+    return head->listings <= INT64_MAX;
+}
+
 static int claim_file(int file, struct error *error)
 {
     if (flock(file, LOCK_EX | LOCK_NB))
@@ -84,7 +94,7 @@ static int load(int file, const struct site *site, struct flows *flows, struct r
         return error_set(error, "it was written for another --vip, --flows or version");
     if (len != sizeof head ||
         pread(file, (void *)flows->entries, bytes, sizeof head) != (ssize_t)bytes ||
-        head.checksum != checksum_of(head, flows)) {
+        head.checksum != checksum_of(head, flows) || !listings_are_past(&head)) {
         memset((void *)flows->entries, 0, bytes);
         return error_set(error, "it is damaged or cut short");
     }
