@@ -20,7 +20,7 @@ static double read_limit(const struct path *group, const char *file, int positio
             value = strtod(next, &next);
     }
     buf_free(&text);
-    return value > 0 ? value : NAN;
+    return value >= 1 && isfinite(value) ? value : NAN;
 }
 
 static void tighten(struct cgroup_limits *limits, const struct path *group)
