@@ -7,6 +7,9 @@
 
 enum { TICK_MS = 500, WORDS_MAX = 8, UNSENT_BYTES_MAX = 32 * 1024 * 1024 };
 #define SILENCE_US (2 * SECOND_US)
+/* Sixteen times the longest table. hiredis allocates for as many elements as an array claims, and
+ * visits each to free it, which for two thousand million stops the loop for seconds. */
+enum { ELEMENTS_MAX = 1 << 20 };
 
 struct awaited {
     redis_reply_fn *on_reply;
@@ -162,6 +165,27 @@ static void on_closed(struct wire *wire)
                                           : wire->problem);
 }
 
+#if HIREDIS_MAJOR >= 1
+static void limit_arrays(struct redis *redis)
+{
+    redis->reader->maxelements = ELEMENTS_MAX;
+}
+#else
+static void *create_array(const redisReadTask *task, int elements)
+{
+    const redisReplyObjectFunctions *stock = task->privdata;
+    return elements <= ELEMENTS_MAX ? stock->createArray(task, elements) : NULL;
+}
+
+static void limit_arrays(struct redis *redis)
+{
+    redis->reader->privdata = redis->reader->fn;
+    redis->reply_makers = *redis->reader->fn;
+    redis->reply_makers.createArray = create_array;
+    redis->reader->fn = &redis->reply_makers;
+}
+#endif
+
 static void on_tick(uv_timer_t *timer)
 {
     static const struct wire_events events = {.on_connected = on_connected,
@@ -173,6 +197,7 @@ static void on_tick(uv_timer_t *timer)
         redis_command(redis, NULL, 0, REDIS_WORDS(STR("PING")));
         redis_flush(redis);
     } else if ((redis->reader = redisReaderCreate())) {
+        limit_arrays(redis);
         wire_init(&redis->wire, timer->loop, &events);
         if (redis->server->url.secure)
             wire_secure(&redis->wire, redis->server->tls, redis->server->url.host);

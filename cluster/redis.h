@@ -38,7 +38,8 @@ struct redis {
     struct wire wire;
     uv_timer_t timer;
     redisReader *reader; /* while the wire is open */
-    struct buf awaited;  /* who takes each coming reply */
+    redisReplyObjectFunctions reply_makers;
+    struct buf awaited; /* who takes each coming reply */
     size_t answered;
     struct error refusal;
     bool stopped;

@@ -3,7 +3,10 @@
 import collections
 import contextlib
 import random
+import select
 import signal
+import socket
+import threading
 import time
 
 import pytest
@@ -136,6 +139,72 @@ def test_routing_outlives_redis_and_sharing_resumes(start, workers, fault):
     a.stop()
     assert_all_return(after, b)
     assert_all_return(after, start(Router(*workers, redis=redis.url)))
+
+
+class Stalling:
+    """In front of Redis. Once `stalled` it finishes no reply, but is never silent enough to be
+    given up, so whatever waits for it waits for ever."""
+
+    def __init__(self, redis):
+        self.stalled, self.unanswered, self.connections = False, [], 0
+        self._redis, self._listener = redis, socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                router, _ = self._listener.accept()
+                self.connections += 1
+                threading.Thread(target=self._relay, args=(router,), daemon=True).start()
+
+    def _relay(self, router):
+        redis = socket.create_connection(("127.0.0.1", self._redis.port))
+        with router, redis, contextlib.suppress(OSError):
+            while not self.stalled:
+                for source in select.select([router, redis], [], [], 0.05)[0]:
+                    if not (data := source.recv(65536)):
+                        return
+                    (redis if source is router else router).sendall(data)
+            router.sendall(b"$1000000\r\n")
+            while True:
+                router.sendall(b"x")
+                if select.select([router], [], [], 0.05)[0]:
+                    self.unanswered.append(router.recv(65536))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+
+def test_no_request_waits_for_redis_to_answer(start, workers):
+    redis = start(Stalling(start(Redis())))
+    router = start(Router(*workers, redis=redis.url))
+    await_redis("up", router)
+    connections, redis.stalled = redis.connections, True
+    wait_until(lambda: redis.unanswered, "the stall")
+
+    assert_all_return(scatter(workers, router, range(6)), router)
+    wait_until(lambda: b"ZADD" in b"".join(redis.unanswered), "their records")
+    assert (router.state()["redis"], redis.connections) == ("up", connections)
+
+
+def test_an_array_too_long_to_be_true_ends_the_connection(start, workers):
+    listener = start(socket.create_server(("127.0.0.1", 0)))
+    listener.settimeout(30)
+
+    def claim():
+        for _ in range(2):
+            start(listener.accept()[0]).sendall(b"*2000000000\r\n")
+
+    claims = threading.Thread(target=claim)
+    claims.start()
+    router = start(Router(*workers, redis=f"redis://127.0.0.1:{listener.getsockname()[1]}"))
+    claims.join()
+    wait_until(lambda: "protocol error" in router.output(), "the refusal")
 
 
 def test_a_refused_password_is_named_but_never_shown(start, workers, tmp_path):

@@ -15,12 +15,6 @@
 #include "worker/model/hub_reply.h"
 #include "worker/text/chat.h"
 
-/* hiredis allocates for as many elements as an array claims, and copes when that fails. */
-const char *__asan_default_options(void)
-{
-    return "allocator_may_return_null=1:max_allocation_size_mb=64";
-}
-
 static char folder[] = "/tmp/warmpath-fuzz-XXXXXX";
 static struct jreader *reader;
 static struct error error;
