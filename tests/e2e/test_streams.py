@@ -1,5 +1,6 @@
 """Streams that are slow, unread or broken."""
 
+import select
 import threading
 import time
 
@@ -78,6 +79,26 @@ def test_a_worker_that_tires_of_a_stalled_client_is_not_blamed(start):
     assert not client.makefile("rb").read().endswith(b"\r\n0\r\n\r\n")
     assert "broke off" in router.output()
     assert router.total("faults") == 0
+
+
+def test_a_worker_that_goes_silent_after_a_stalled_client_is_blamed(start):
+    held_up = threading.Event()
+
+    def answer(call):
+        call.begin()
+        try:
+            while select.select([], [call.connection], [], 0.5)[1]:
+                call.write(token("x" * 4000))
+        finally:
+            held_up.set()
+        call.hang(60)
+
+    router = start(Router(start(Standin(answer)), gap_timeout="1s"))
+    client = start(router.send(chat("flood", stream=True)))
+    assert held_up.wait(30)
+    assert not client.makefile("rb").read().endswith(b"\r\n0\r\n\r\n")
+    assert "broke off" in router.output()
+    assert router.total("faults") == 1
 
 
 FIRST_EVENTS = {

@@ -1,5 +1,6 @@
 #include "router/route/index.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "common/random.h"
@@ -119,14 +120,27 @@ UNIT_TEST(replies_teach_it_the_capacity)
     }
 }
 
+/* Under a sanitizer the resident size tells nothing, since freed memory is held back. */
+static size_t heap_bytes(void)
+{
+    extern size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
+    if (__sanitizer_get_current_allocated_bytes)
+        return __sanitizer_get_current_allocated_bytes();
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
 UNIT_TEST(a_hot_prefix_survives_twenty_times_the_budget)
 {
     enum { BYTES = 64 * 1024, WORKERS = 8 };
     struct index *index = index_with(BYTES, WORKERS);
     struct key hot = key_of(0, 2048);
     uint32_t whole = 0, steps = 20 * BYTES / 8 / PROMPT_BLOCKS;
+    size_t bytes_when_full = 0;
     for (uint32_t step = 0; step < steps; step++) {
         uint32_t worker = step % WORKERS;
+        if (step == steps / 20)
+            bytes_when_full = heap_bytes();
         if (step % 1001 == 0)
             index_reset(index, worker);
         whole += index_match(index, worker, &hot, 0).blocks == hot.count;
@@ -136,6 +150,7 @@ UNIT_TEST(a_hot_prefix_survives_twenty_times_the_budget)
         key_free(&key);
     }
     assert_in_range(whole, steps * 0.99, steps);
+    assert_in_range(heap_bytes(), BYTES, bytes_when_full);
     key_free(&hot);
     index_free(index);
 }
