@@ -111,7 +111,6 @@ static void await_body(struct http_connection *connection)
 
 static void begin_call(struct http_connection *connection)
 {
-    const struct http_server_config *config = &connection->server->config;
     if (!admit_body(connection, connection->call.body.len))
         return;
     if (connection->call.body.failed) {
@@ -120,7 +119,7 @@ static void begin_call(struct http_connection *connection)
     }
     connection->state = CONNECTION_SERVING;
     wire_set_deadline(&connection->wire, WIRE_NEVER);
-    config->on_call(&connection->call, config->context);
+    http_server_hand_over(connection);
 }
 
 /* Returns the input that must wait for a reply to end. */
@@ -264,6 +263,7 @@ static void on_closed(struct wire *wire)
     http_parser_free(&connection->parser);
     buf_free(&connection->pipelined);
     list_remove(&connection->link);
+    list_remove(&connection->waiting);
     free(connection);
     http_server_collect(server);
 }
@@ -282,6 +282,7 @@ void http_connection_open(struct http_server *server, int descriptor)
     connection->server = server;
     connection->call.head = &connection->parser.head;
     list_append(&server->connections, &connection->link);
+    list_init(&connection->waiting);
     struct http_budget *budget = server->config.budget;
     bool is_surplus =
         budget && atomic_fetch_add(&budget->connections, 1) >= budget->connections_max;

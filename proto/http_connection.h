@@ -12,9 +12,11 @@ struct http_server {
     int listener;
     uv_poll_t poll;
     uv_timer_t pause;
+    uv_check_t turn;
+    uv_idle_t hurry; /* keeps the loop from sleeping while calls wait */
     int open_handles;
     struct http_server_config config;
-    struct list connections;
+    struct list connections, waiting_calls;
     bool ends_keep_alive, draining, released;
 };
 
@@ -30,7 +32,7 @@ enum connection_state {
 struct http_connection {
     struct wire wire;
     struct http_server *server;
-    struct list link;
+    struct list link, waiting;
     enum connection_state state;
     struct http_parser parser;
     struct http_call call;
@@ -48,5 +50,7 @@ void http_connection_open(struct http_server *server, int descriptor);
 bool http_connection_flush(struct http_connection *connection);
 void http_connection_end_call(struct http_connection *connection);
 
+/* Gives a call that has been read to the owner, now or in its turn. */
+void http_server_hand_over(struct http_connection *connection);
 /* Frees a closed server once nothing of it is left. */
 void http_server_collect(struct http_server *server);

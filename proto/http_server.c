@@ -40,6 +40,39 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     accept_waiting(poll->data, ACCEPTS_PER_TURN);
 }
 
+static void on_hurry(uv_idle_t *hurry)
+{
+    (void)hurry;
+}
+
+static void on_turn(uv_check_t *turn)
+{
+    struct http_server *server = turn->data;
+    struct list *calls = &server->waiting_calls;
+    if (!list_empty(calls)) {
+        struct http_connection *first = CONTAINER_OF(calls->next, struct http_connection, waiting);
+        list_remove(&first->waiting);
+        if (!first->wire.closing)
+            server->config.on_call(&first->call, server->config.context);
+    }
+    if (list_empty(calls)) {
+        uv_check_stop(turn);
+        uv_idle_stop(&server->hurry);
+    }
+}
+
+void http_server_hand_over(struct http_connection *connection)
+{
+    struct http_server *server = connection->server;
+    if (!server->config.calls_take_turns) {
+        server->config.on_call(&connection->call, server->config.context);
+        return;
+    }
+    list_append(&server->waiting_calls, &connection->waiting);
+    uv_check_start(&server->turn, on_turn);
+    uv_idle_start(&server->hurry, on_hurry);
+}
+
 static int listen_on(struct http_server *server, uv_loop_t *loop, struct sockaddr_storage *address,
                      bool joining, struct error *error)
 {
@@ -55,8 +88,10 @@ static int listen_on(struct http_server *server, uv_loop_t *loop, struct sockadd
         return error_set(error, "cannot listen: %s", uv_strerror(status));
     }
     uv_timer_init(loop, &server->pause);
-    server->poll.data = server->pause.data = server;
-    server->open_handles = 2;
+    uv_check_init(loop, &server->turn);
+    uv_idle_init(loop, &server->hurry);
+    server->poll.data = server->pause.data = server->turn.data = server->hurry.data = server;
+    server->open_handles = 4;
     uv_poll_start(&server->poll, UV_READABLE, on_readable);
     return 0;
 }
@@ -80,6 +115,7 @@ struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *
     default_to(&server->config.head_timeout_us, 10);
     default_to(&server->config.stall_timeout_us, 60);
     list_init(&server->connections);
+    list_init(&server->waiting_calls);
     if (listen_on(server, loop, address, joining, error)) {
         free(server);
         return NULL;
@@ -135,6 +171,8 @@ void http_server_close(struct http_server *server)
     stop_listening(server);
     LIST_EACH (link, &server->connections)
         wire_close(&CONTAINER_OF(link, struct http_connection, link)->wire, UV_ECANCELED);
+    uv_close((uv_handle_t *)&server->turn, on_handle_closed);
+    uv_close((uv_handle_t *)&server->hurry, on_handle_closed);
     server->released = true;
     http_server_collect(server);
 }

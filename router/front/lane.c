@@ -124,6 +124,7 @@ int lane_open(struct lane *lane, struct router *router, struct sockaddr_storage 
         .tls = router->server_tls,
         .body_bytes_max = (size_t)router->config.body_mib_max * MIB,
         .budget = &router->budget,
+        .calls_take_turns = true,
         .head_timeout_us = router->config.head_timeout_us,
         .stall_timeout_us = router->config.stall_timeout_us,
     };
