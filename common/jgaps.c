@@ -15,21 +15,23 @@ __attribute__((target("avx2"))) static uint64_t bytes_equal(const char *block, c
     return (uint64_t)high << 32 | low;
 }
 
-/* A bit for each quote in the block at `at` that opens or closes a string. */
-__attribute__((target("avx2"))) static uint64_t string_ends(struct str text, size_t at,
-                                                            uint64_t *backslashes)
+/* Of a block's quotes that follow two backslashes, those that no backslash escapes. */
+__attribute__((cold, noinline)) static uint64_t unescaped(struct str text, size_t at,
+                                                          uint64_t quotes)
 {
-    uint64_t earlier = *backslashes, quotes = bytes_equal(text.data + at, '"');
-    *backslashes = bytes_equal(text.data + at, '\\');
-    if (text.len - at < BLOCK_BYTES)
-        quotes &= (UINT64_C(1) << (text.len - at)) - 1;
-    uint64_t after_one = *backslashes << 1 | earlier >> 63;
-    uint64_t after_two = after_one & (*backslashes << 2 | earlier >> 62);
-    uint64_t ends = quotes & ~after_one;
-    for (uint64_t unsure = quotes & after_two; unsure; unsure &= unsure - 1)
-        if (!jspell_is_escaped(text, at + (size_t)__builtin_ctzll(unsure)))
-            ends |= unsure & -unsure;
-    return ends;
+    uint64_t kept = 0;
+    for (; quotes; quotes &= quotes - 1)
+        if (!jspell_is_escaped(text, at + (size_t)__builtin_ctzll(quotes)))
+            kept |= quotes & -quotes;
+    return kept;
+}
+
+static bool is_value(struct str text, size_t closing_quote)
+{
+    size_t next = closing_quote + 1;
+    while (next < text.len && (unsigned char)text.data[next] <= ' ')
+        next++;
+    return next < text.len && text.data[next] != ':';
 }
 
 /* Returns the bytes in the gaps. A long string runs from the last quote of one block to the first
@@ -38,24 +40,33 @@ __attribute__((target("avx2,popcnt"))) static size_t find_gaps(struct str text, 
                                                                struct buf *gaps)
 {
     size_t cut = 0, start = 0;
-    uint64_t backslashes = 0;
+    uint64_t earlier = 0;
     bool in_string = false;
+    __m256i long_escapes = _mm256_setzero_si256(); /* since the block where `start` is */
     for (size_t at = 0; at < text.len; at += BLOCK_BYTES) {
-        uint64_t ends = string_ends(text, at, &backslashes);
+        const char *block = text.data + at;
+        __m256i here = jspell_long_escapes(block) | jspell_long_escapes(block + BLOCK_BYTES / 2);
+        long_escapes |= here;
+        uint64_t quotes = bytes_equal(block, '"'), backslashes = bytes_equal(block, '\\');
+        uint64_t after_one = backslashes << 1 | earlier >> 63;
+        uint64_t ends = quotes & ~after_one;
+        uint64_t unsure = quotes & after_one & (backslashes << 2 | earlier >> 62);
+        earlier = backslashes;
+        if (!(ends | unsure))
+            continue;
+        if (unsure)
+            ends |= unescaped(text, at, unsure);
         if (!ends)
             continue;
         size_t end = at + (size_t)__builtin_ctzll(ends);
-        if (end - start > len_max && in_string) {
-            size_t next = end + 1;
-            while (next < text.len && (unsigned char)text.data[next] <= ' ')
-                next++;
-            if (next < text.len && text.data[next] != ':') {
-                buf_append(gaps, &(struct jgap){start - cut, end - start}, sizeof(struct jgap));
-                cut += end - start;
-            }
+        if (end - start > len_max && in_string && is_value(text, end)) {
+            const struct jgap gap = {start - cut, end - start, !_mm256_movemask_epi8(long_escapes)};
+            buf_append(gaps, &gap, sizeof gap);
+            cut += gap.len;
         }
         in_string ^= __builtin_popcountll(ends) & 1;
         start = at + BLOCK_BYTES - (size_t)__builtin_clzll(ends);
+        long_escapes = here;
     }
     return cut;
 }

@@ -23,7 +23,8 @@ struct jreader {
     uint32_t count = 0, capacity = 0;
     struct buf copy = {}; /* of the text, or of a skim's skeleton */
     struct buf gaps = {};
-    const jgap *gap = nullptr, *gaps_end = nullptr; /* those not yet passed */
+    const jgap *gap = nullptr, *gaps_end = nullptr;  /* those not yet passed */
+    const char *backslash = nullptr, *end = nullptr; /* the next one in what is read, or its end */
     uintptr_t shift = 0; /* from the place being read to the same in the caller's text */
     size_t unescaped_bytes_max = SIZE_MAX;
     bool saw_broken_escape = false, lacked_memory = false;
@@ -52,16 +53,30 @@ simdjson_inline str token_of(od::value &value)
     return {token.data(), len};
 }
 
+/* For pieces that are asked about in order. Most have none, and need no search of their own. */
+simdjson_inline bool has_backslash(jreader &reader, const char *from, const char *to)
+{
+    if (reader.backslash < from) {
+        const void *found = memchr(from, '\\', reader.end - from);
+        reader.backslash = found ? static_cast<const char *>(found) : reader.end;
+    }
+    return reader.backslash < to;
+}
+
 simdjson_inline error_code read_string(jreader &reader, od::value &value, jvalue &result)
 {
     str quoted = token_of(value), spelt = {in_text(reader, quoted.data + 1), quoted.len - 2};
+    result.is_shortest = !has_backslash(reader, quoted.data, quoted.data + quoted.len);
     if (!spelt.len && reader.gap != reader.gaps_end &&
         quoted.data + 1 == reader.copy.data + reader.gap->at) {
+        result.is_shortest = reader.gap->is_shortest;
         spelt.len = reader.gap++->len;
         reader.shift += spelt.len;
     }
-    result.text = result.spelt = spelt;
-    if (spelt.len > reader.unescaped_bytes_max || !memchr(spelt.data, '\\', spelt.len))
+    /* By the field: GCC would copy the pair through the stack, and stall on it. */
+    result.text.data = result.spelt.data = spelt.data;
+    result.text.len = result.spelt.len = spelt.len;
+    if (spelt.len > reader.unescaped_bytes_max || result.is_shortest)
         return value.get_raw_json_string().error();
 
     std::string_view unescaped;
@@ -98,6 +113,7 @@ simdjson_inline error_code read_value(jreader &reader, od::value value, str key,
     if (reader.count == reader.capacity)
         SIMDJSON_TRY(grow(reader));
     jvalue &result = reader.values[reader.count++];
+    result.is_shortest = true;
     result.span = 1;
     result.count = 0;
     result.key = key;
@@ -150,15 +166,15 @@ error_code read_members(jreader &reader, od::value value, int depth)
         od::raw_json_string spelt;
         od::value child;
         SIMDJSON_TRY(member.key().get(spelt));
-        /* Keys are short and seldom escaped, and a copy would cost more than the rest of a member.
-         */
-        const char *end = spelt.raw();
-        while (*end != '"' && *end != '\\')
-            end++;
-        std::string_view key(in_text(reader, spelt.raw()), end - spelt.raw());
-        if (*end != '"')
-            SIMDJSON_TRY(member.unescaped_key().get(key));
         SIMDJSON_TRY(member.value().get(child));
+        /* Keys are seldom escaped, and a copy would cost more than the rest of a member. The end is
+         * sought from the value, since that distance seldom varies. */
+        const char *end = child.raw_json_token().data() - 2;
+        while (*end != '"')
+            end--;
+        std::string_view key(in_text(reader, spelt.raw()), end - spelt.raw());
+        if (has_backslash(reader, spelt.raw(), end))
+            SIMDJSON_TRY(member.unescaped_key().get(key));
         SIMDJSON_TRY(read_value(reader, child, {key.data(), key.size()},
                                 in_text(reader, spelt.raw() - 1), depth + 1));
         children++;
@@ -188,6 +204,8 @@ error_code read_document(jreader &reader, str text)
     str trimmed = str_trim(text);
     if (!trimmed.len)
         return simdjson::EMPTY;
+    reader.backslash = text.data;
+    reader.end = text.data + text.len;
     SIMDJSON_TRY(reader.parser.iterate(text.data, text.len, text.len + BUF_PADDING).get(document));
     /* On-Demand trusts the last token to close the root, and could otherwise read past it. */
     char opener = trimmed.data[0], closer = trimmed.data[trimmed.len - 1];

@@ -11,7 +11,7 @@
 
 enum { JREAD_DEPTH_MAX = 128, JREAD_VALUES_MAX = 4 * 1024 * 1024, JREAD_SKIM_BYTES = 256 };
 
-enum jvalue_type {
+enum __attribute__((packed)) jvalue_type {
     JVALUE_NULL,
     JVALUE_FALSE,
     JVALUE_TRUE,
@@ -23,7 +23,8 @@ enum jvalue_type {
 
 struct jvalue {
     enum jvalue_type type;
-    uint32_t span; /* this value and all inside it */
+    bool is_shortest; /* `spelt` is known to need no jspell_shortest() */
+    uint32_t span;    /* this value and all inside it */
     union {
         double number;
         size_t count; /* of an array's or object's children */

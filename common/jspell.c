@@ -1,9 +1,6 @@
 #include "common/jspell.h"
 
 #include <utf8proc.h>
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
 
 enum {
     STRIDE_BYTES = 32,
@@ -24,24 +21,15 @@ static size_t find_by_backslashes(struct str text)
 }
 
 #ifdef __x86_64__
-__attribute__((target("avx2"))) static unsigned long_escapes_in_stride(const char *at)
-{
-    __m256i first = _mm256_loadu_si256((const __m256i *)at);
-    __m256i second = _mm256_loadu_si256((const __m256i *)(at + 1));
-    return (unsigned)_mm256_movemask_epi8(_mm256_cmpeq_epi8(first, _mm256_set1_epi8('\\')) &
-                                          (_mm256_cmpeq_epi8(second, _mm256_set1_epi8('u')) |
-                                           _mm256_cmpeq_epi8(second, _mm256_set1_epi8('/'))));
-}
-
-/* This reads every byte of every prompt, and must not stop at each line break as memchr would. */
+/* Unlike memchr, this does not stop at each line break. */
 __attribute__((target("avx2"))) static size_t find_by_strides(struct str text)
 {
     size_t last = text.len - STRIDE_BYTES - 1;
     unsigned found;
     for (size_t at = 0; at < last; at += STRIDE_BYTES)
-        if ((found = long_escapes_in_stride(text.data + at)))
+        if ((found = _mm256_movemask_epi8(jspell_long_escapes(text.data + at))))
             return at + (size_t)__builtin_ctz(found);
-    found = long_escapes_in_stride(text.data + last);
+    found = _mm256_movemask_epi8(jspell_long_escapes(text.data + last));
     return found ? last + (size_t)__builtin_ctz(found) : text.len;
 }
 #endif

@@ -33,7 +33,9 @@ static void put_tag(struct key_chain *chain, enum tag tag)
 /* {NULL, 0} unless it is a string. Lasts until the next call. */
 static struct str spelling(struct key_chain *chain, const struct jvalue *value)
 {
-    return value ? jspell_shortest(value->spelt, &chain->respelt) : (struct str){0};
+    if (!value)
+        return (struct str){0};
+    return value->is_shortest ? value->spelt : jspell_shortest(value->spelt, &chain->respelt);
 }
 
 /* Any value, with its members in their own order, which templates keep. */

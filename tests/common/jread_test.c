@@ -41,12 +41,14 @@ UNIT_TEST(a_lone_surrogate_is_kept_as_spelt)
 /* Mostly long, and thick with what could hide or fake its end. */
 static void put_random_string(struct buf *text, uint64_t *random)
 {
-    static const char *const pieces[] = {"a",   "é",       "\\\"", "\\\\", "\\\\\\\"",
-                                         "\\n", "\\u0022", ":",    "},",   "some plain words "};
+    static const char *const pieces[] = {
+        "a",       "é",  "\\\"", "\\\\", "\\\\\\\"", "\\n", ":", "},", "some plain words ",
+        "\\u0022", "\\/"};
+    size_t kinds = COUNT(pieces) - 2 * random_below(random, 2);
     size_t end = text->len + random_below(random, random_below(random, 3) ? 900 : 9);
     buf_put(text, STR("\""));
     while (text->len < end)
-        buf_put(text, str_from(pieces[random_below(random, COUNT(pieces))]));
+        buf_put(text, str_from(pieces[random_below(random, kinds)]));
     buf_put(text, random_below(random, 4) ? STR("\"") : STR("\" \r\n"));
 }
 
@@ -74,6 +76,7 @@ UNIT_TEST(a_skim_finds_every_value_where_a_full_read_does)
 {
     struct jreader *skimmer = jreader_new();
     struct buf text = {0};
+    size_t known_shortest = 0;
     for (uint64_t seed = 0; seed < 3000; seed++) {
         uint64_t random = seed;
         buf_clear(&text);
@@ -82,7 +85,7 @@ UNIT_TEST(a_skim_finds_every_value_where_a_full_read_does)
         const struct jvalue *read = jreader_borrow(reader, &text, &error);
         const struct jvalue *skimmed = jreader_skim(skimmer, &text, &error);
         CHECK(read && skimmed && read->span == skimmed->span, "seed %ju", seed);
-        for (const struct jvalue *end = read + read->span; read < end; read++, skimmed++)
+        for (const struct jvalue *end = read + read->span; read < end; read++, skimmed++) {
             CHECK(read->type == skimmed->type && read->source == skimmed->source &&
                       str_equal(read->key, skimmed->key) &&
                       read->spelt.data == skimmed->spelt.data &&
@@ -90,10 +93,18 @@ UNIT_TEST(a_skim_finds_every_value_where_a_full_read_does)
                       str_equal(skimmed->text,
                                 read->spelt.len > JREAD_SKIM_BYTES ? read->spelt : read->text),
                   "seed %ju", seed);
+            CHECK(!skimmed->is_shortest || (!str_contains(skimmed->spelt, "\\u") &&
+                                            !str_contains(skimmed->spelt, "\\/")),
+                  "seed %ju", seed);
+            known_shortest += skimmed->is_shortest && skimmed->spelt.len > JREAD_SKIM_BYTES;
+        }
 
         text.len = random_below(&random, text.len);
         CHECK(!jreader_skim(skimmer, &text, &error), "seed %ju, cut short", seed);
     }
+#ifdef __x86_64__
+    assert_true(known_shortest || !__builtin_cpu_supports("avx2"));
+#endif
     buf_free(&text);
     jreader_free(skimmer);
 }
