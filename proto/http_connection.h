@@ -12,8 +12,7 @@ struct http_server {
     int listener;
     uv_poll_t poll;
     uv_timer_t pause;
-    uv_check_t turn;
-    uv_idle_t hurry; /* keeps the loop from sleeping while calls wait */
+    uv_idle_t turn; /* active while calls wait */
     int open_handles;
     struct http_server_config config;
     struct list connections, waiting_calls;
@@ -24,7 +23,7 @@ enum connection_state {
     CONNECTION_IDLE,
     CONNECTION_HEAD,
     CONNECTION_BODY,
-    CONNECTION_SERVING,   /* the owner has the call */
+    CONNECTION_SERVING,   /* the owner has the call, or will in its turn */
     CONNECTION_FLUSHING,  /* the call has ended, and its reply is still leaving */
     CONNECTION_LINGERING, /* dropping input, since closing on it would reset the reply away */
 };

@@ -1,4 +1,4 @@
-/* The listening socket, and the server's end. */
+/* The listening socket, the calls' turns, and the server's end. */
 #include "proto/http_connection.h"
 
 #include <errno.h>
@@ -40,12 +40,7 @@ static void on_readable(uv_poll_t *poll, int status, int events)
     accept_waiting(poll->data, ACCEPTS_PER_TURN);
 }
 
-static void on_hurry(uv_idle_t *hurry)
-{
-    (void)hurry;
-}
-
-static void on_turn(uv_check_t *turn)
+static void on_turn(uv_idle_t *turn)
 {
     struct http_server *server = turn->data;
     struct list *calls = &server->waiting_calls;
@@ -55,10 +50,8 @@ static void on_turn(uv_check_t *turn)
         if (!first->wire.closing)
             server->config.on_call(&first->call, server->config.context);
     }
-    if (list_empty(calls)) {
-        uv_check_stop(turn);
-        uv_idle_stop(&server->hurry);
-    }
+    if (list_empty(calls))
+        uv_idle_stop(turn);
 }
 
 void http_server_hand_over(struct http_connection *connection)
@@ -69,8 +62,7 @@ void http_server_hand_over(struct http_connection *connection)
         return;
     }
     list_append(&server->waiting_calls, &connection->waiting);
-    uv_check_start(&server->turn, on_turn);
-    uv_idle_start(&server->hurry, on_hurry);
+    uv_idle_start(&server->turn, on_turn);
 }
 
 static int listen_on(struct http_server *server, uv_loop_t *loop, struct sockaddr_storage *address,
@@ -88,10 +80,9 @@ static int listen_on(struct http_server *server, uv_loop_t *loop, struct sockadd
         return error_set(error, "cannot listen: %s", uv_strerror(status));
     }
     uv_timer_init(loop, &server->pause);
-    uv_check_init(loop, &server->turn);
-    uv_idle_init(loop, &server->hurry);
-    server->poll.data = server->pause.data = server->turn.data = server->hurry.data = server;
-    server->open_handles = 4;
+    uv_idle_init(loop, &server->turn);
+    server->poll.data = server->pause.data = server->turn.data = server;
+    server->open_handles = 3;
     uv_poll_start(&server->poll, UV_READABLE, on_readable);
     return 0;
 }
@@ -172,7 +163,6 @@ void http_server_close(struct http_server *server)
     LIST_EACH (link, &server->connections)
         wire_close(&CONTAINER_OF(link, struct http_connection, link)->wire, UV_ECANCELED);
     uv_close((uv_handle_t *)&server->turn, on_handle_closed);
-    uv_close((uv_handle_t *)&server->hurry, on_handle_closed);
     server->released = true;
     http_server_collect(server);
 }
