@@ -7,7 +7,12 @@ enum {
 };
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
-#define OWN_COST_WEIGHT 8.0
+#define OWN_COST_WEIGHT 12.0
+/* A prefill also slows each answer under way there, and blocks the next turns of those
+ * conversations. So long prompts gather on the workers that have few, and the rest stay free. */
+#define WEIGHT_PER_ANSWER (1.0 / 256)
+/* Of the requests that are parked on a worker, about this share would go first. */
+#define PARKED_AHEAD 0.5
 /* The chance that blocks which are only just believed evicted are still there. It is worth no
  * long wait. */
 #define HOPE 0.15
@@ -15,7 +20,7 @@ enum {
 /* What a copy of a hot prefix must earn, against its cost. */
 #define COPY_WEIGHT 2.5
 /* What decoding a whole KV cache of context counts as. It slows every step. */
-#define DECODE_WORK (9 * COST_CHUNK_TOKENS)
+#define DECODE_WORK (7 * COST_CHUNK_TOKENS)
 
 /* Routers see a worker open at the same moment. So that they do not all take it, a request waits a
  * share of its own cost from then on, and longer if another router holds one that ranks before it.
@@ -141,21 +146,28 @@ static int64_t turn_at_us(const struct contest *contest, uint32_t number, double
            (int64_t)((behind ? BACKOFF_BEHIND : BACKOFF) * worker->cost->us[COST_TOKEN] * work);
 }
 
+static void judge_leaving(const struct contest *contest, struct choice *choice, double work)
+{
+    const struct worker *worker = &contest->route->workers[choice->worker];
+    bool open = is_open_in_round(contest->route, choice->worker);
+    bool has_room =
+        open && worker_has_room(worker, choice->pinned_tokens, dear_headroom(contest, work));
+    choice->gives_way =
+        has_room && !worker_has_room(worker, choice->pinned_tokens, late_headroom(contest, work));
+    choice->turn_at_us = open ? turn_at_us(contest, choice->worker, work) : 0;
+    choice->may_leave = has_room && !choice->gives_way && choice->turn_at_us <= contest->now_us;
+}
+
 static void judge(const struct contest *contest, struct candidate *candidate)
 {
     struct route *route = contest->route;
     struct choice *choice = &candidate->choice;
     struct worker *worker = &route->workers[choice->worker];
-    bool open = is_open_in_round(route, choice->worker);
     /* Those parked on an open worker are behind this request, or it would not be looked at. */
-    double ahead = worker_backlog_work(worker, contest->now_us) + (open ? 0 : worker->parked_work);
+    double parked = is_open_in_round(route, choice->worker) ? 0 : worker->parked_work;
+    double ahead = worker_backlog_work(worker, contest->now_us) + PARKED_AHEAD * parked;
     double own = cost_work(&route->cost, choice->prefill), investment = 0;
-    bool has_room = worker_has_room(worker, choice->pinned_tokens, dear_headroom(contest, own));
-    choice->gives_way =
-        has_room && !worker_has_room(worker, choice->pinned_tokens, late_headroom(contest, own));
-    choice->turn_at_us = open ? turn_at_us(contest, choice->worker, own) : 0;
-    choice->may_leave =
-        open && has_room && !choice->gives_way && choice->turn_at_us <= contest->now_us;
+    judge_leaving(contest, choice, own);
 
     if (choice->matched_blocks < contest->hot.blocks) {
         double hot_tokens = tokens_through(contest, contest->hot.blocks);
@@ -173,6 +185,7 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     /* A mistake about speed may misplace a new conversation, but never costs an old one its cache.
      */
     double own_weight = OWN_COST_WEIGHT + (contest_is_new(contest) ? slowness - 1 : 0);
+    own_weight += WEIGHT_PER_ANSWER * ((double)worker->in_flight + worker->remote.in_flight);
     candidate->score = slowness * worker_coldness(worker) * ahead + own_weight * own + investment +
                        candidate->decode_work;
 }
