@@ -7,12 +7,17 @@ enum {
 };
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
-#define OWN_COST_WEIGHT 12.0
+#define OWN_COST_WEIGHT 20.0
+/* So a conversation waits long for its cache, but not past the point, in chunks, from which its
+ * answer would seem slow to come, if another worker can spare it that. */
+#define TARDY_WORK (100 * COST_CHUNK_TOKENS)
+#define TARDY_FROM 34.0
+#define TARDY_FULLY 46.0
 /* A prefill also slows each answer under way there, and blocks the next turns of those
  * conversations. So long prompts gather on the workers that have few, and the rest stay free. */
 #define WEIGHT_PER_ANSWER (1.0 / 256)
 /* Of the requests that are parked on a worker, about this share would go first. */
-#define PARKED_AHEAD 0.5
+#define PARKED_AHEAD (1.0 / 3)
 /* The chance that blocks which are only just believed evicted are still there. It is worth no
  * long wait. */
 #define HOPE 0.15
@@ -111,6 +116,12 @@ static double late_headroom(const struct contest *contest, double work)
            (ramp(late, LATE_FROM, LATE_FULLY) - ramp(late, LATE_UNTIL, LATE_ENOUGH));
 }
 
+static double tardiness(const struct contest *contest, double work)
+{
+    double late = rank_lateness(contest->route, contest->request, work, contest->now_us);
+    return TARDY_WORK * ramp(late, TARDY_FROM, TARDY_FULLY);
+}
+
 /* A herd comes at once, and queues. A prefix that is most of the traffic and keeps coming after it
  * has been computed is a system prompt, and a fleet with nothing waiting has the time to copy it.
  */
@@ -167,6 +178,7 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     double parked = is_open_in_round(route, choice->worker) ? 0 : worker->parked_work;
     double ahead = worker_backlog_work(worker, contest->now_us) + PARKED_AHEAD * parked;
     double own = cost_work(&route->cost, choice->prefill), investment = 0;
+    double penalty = tardiness(contest, ahead + own);
     judge_leaving(contest, choice, own);
 
     if (choice->matched_blocks < contest->hot.blocks) {
@@ -187,7 +199,7 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     double own_weight = OWN_COST_WEIGHT + (contest_is_new(contest) ? slowness - 1 : 0);
     own_weight += WEIGHT_PER_ANSWER * ((double)worker->in_flight + worker->remote.in_flight);
     candidate->score = slowness * worker_coldness(worker) * ahead + own_weight * own + investment +
-                       candidate->decode_work;
+                       penalty + candidate->decode_work;
 }
 
 void price_candidates(struct contest *contest, size_t first)
@@ -213,8 +225,8 @@ bool price_beats_idle(const struct contest *contest, const struct candidate *cho
     if (chosen->choice.matched_blocks < contest->known_blocks)
         return false;
     double hot_tokens = tokens_through(contest, contest->hot.blocks);
-    double idle_score = OWN_COST_WEIGHT *
-                        cost_work(cost, prefill_between(hot_tokens, chosen->choice.prompt_tokens));
+    double cold = cost_work(cost, prefill_between(hot_tokens, chosen->choice.prompt_tokens));
+    double idle_score = OWN_COST_WEIGHT * cold + tardiness(contest, cold);
     if (!contest_is_new(contest))
         return chosen->score < idle_score;
     return contest->hot_copies && contest->hot_copies < contest->count &&

@@ -18,7 +18,7 @@ enum { REFRESHED_MAX = 4 };
  * give: much less, and lasting overload would turn the queue into that, in which everyone is late.
  * It has a limit, which grows with the request's own work, so that nothing starves. */
 #define PATIENCE_PER_STRAIN 1.5
-#define PATIENCE_MIN_CHUNKS 120.0
+#define PATIENCE_MIN_CHUNKS 112.0
 #define PATIENCE_PER_WORK_MAX 20.0
 
 /* More than cost and lateness decide between, yet ageing still wins in the end. */
