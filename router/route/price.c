@@ -7,15 +7,17 @@ enum {
 };
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
-#define OWN_COST_WEIGHT 20.0
+#define OWN_COST_WEIGHT 22.0
 /* So a conversation waits long for its cache, but not past the point, in chunks, from which its
  * answer would seem slow to come, if another worker can spare it that. */
 #define TARDY_WORK (100 * COST_CHUNK_TOKENS)
 #define TARDY_FROM 34.0
 #define TARDY_FULLY 46.0
 /* A prefill also slows each answer under way there, and blocks the next turns of those
- * conversations. So long prompts gather on the workers that have few, and the rest stay free. */
-#define WEIGHT_PER_ANSWER (1.0 / 256)
+ * conversations. So long prompts gather on the workers that have few, and the rest stay free. That
+ * is not worth a long wait, so it fades over the first chunks of one. */
+#define WEIGHT_PER_ANSWER (1.0 / 128)
+#define GATHERS_UNTIL 24.0
 /* Of the requests that are parked on a worker, about this share would go first. */
 #define PARKED_AHEAD (1.0 / 3)
 /* The chance that blocks which are only just believed evicted are still there. It is worth no
@@ -122,6 +124,13 @@ static double tardiness(const struct contest *contest, double work)
     return TARDY_WORK * ramp(late, TARDY_FROM, TARDY_FULLY);
 }
 
+static double disturbance(const struct contest *contest, const struct worker *worker)
+{
+    double waited = rank_lateness(contest->route, contest->request, 0, contest->now_us);
+    return WEIGHT_PER_ANSWER * ((double)worker->in_flight + worker->remote.in_flight) *
+           (1 - ramp(waited, 0, GATHERS_UNTIL));
+}
+
 /* A herd comes at once, and queues. A prefix that is most of the traffic and keeps coming after it
  * has been computed is a system prompt, and a fleet with nothing waiting has the time to copy it.
  */
@@ -197,7 +206,7 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     /* A mistake about speed may misplace a new conversation, but never costs an old one its cache.
      */
     double own_weight = OWN_COST_WEIGHT + (contest_is_new(contest) ? slowness - 1 : 0);
-    own_weight += WEIGHT_PER_ANSWER * ((double)worker->in_flight + worker->remote.in_flight);
+    own_weight += disturbance(contest, worker);
     candidate->score = slowness * worker_coldness(worker) * ahead + own_weight * own + investment +
                        penalty + candidate->decode_work;
 }
