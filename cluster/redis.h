@@ -37,9 +37,9 @@ struct redis {
     const struct redis_events *events;
     struct wire wire;
     uv_timer_t timer;
-    redisReader *reader; /* while the wire is open */
-    redisReplyObjectFunctions reply_makers;
-    struct buf awaited; /* who takes each coming reply */
+    redisReader *reader;                    /* while the wire is open */
+    redisReplyObjectFunctions reply_makers; /* for hiredis before 1.0 */
+    struct buf awaited;                     /* who takes each coming reply */
     size_t answered;
     struct error refusal;
     bool stopped;

@@ -1,11 +1,14 @@
 #include "common/jgaps.h"
 
 #ifdef __x86_64__
+#include <assert.h>
 #include <immintrin.h>
 
 #include "common/jspell.h"
 
 enum { BLOCK_BYTES = 64 };
+static_assert((int)BUF_PADDING >= (int)BLOCK_BYTES,
+              "the last block is read whole, and one byte more");
 
 __attribute__((target("avx2"))) static uint64_t bytes_equal(const char *block, char byte)
 {
@@ -16,8 +19,8 @@ __attribute__((target("avx2"))) static uint64_t bytes_equal(const char *block, c
 }
 
 /* Of a block's quotes that follow two backslashes, those that no backslash escapes. */
-__attribute__((cold, noinline)) static uint64_t unescaped(struct str text, size_t at,
-                                                          uint64_t quotes)
+__attribute__((cold, noinline)) static uint64_t unescaped_quotes(struct str text, size_t at,
+                                                                 uint64_t quotes)
 {
     uint64_t kept = 0;
     for (; quotes; quotes &= quotes - 1)
@@ -26,6 +29,7 @@ __attribute__((cold, noinline)) static uint64_t unescaped(struct str text, size_
     return kept;
 }
 
+/* False too for a quote in the padding. */
 static bool is_value(struct str text, size_t closing_quote)
 {
     size_t next = closing_quote + 1;
@@ -40,7 +44,7 @@ __attribute__((target("avx2,popcnt"))) static size_t find_gaps(struct str text, 
                                                                struct buf *gaps)
 {
     size_t cut = 0, start = 0;
-    uint64_t earlier = 0;
+    uint64_t earlier = 0; /* the backslashes of the block before */
     bool in_string = false;
     __m256i long_escapes = _mm256_setzero_si256(); /* since the block where `start` is */
     for (size_t at = 0; at < text.len; at += BLOCK_BYTES) {
@@ -55,7 +59,7 @@ __attribute__((target("avx2,popcnt"))) static size_t find_gaps(struct str text, 
         if (!(ends | unsure))
             continue;
         if (unsure)
-            ends |= unescaped(text, at, unsure);
+            ends |= unescaped_quotes(text, at, unsure);
         if (!ends)
             continue;
         size_t end = at + (size_t)__builtin_ctzll(ends);

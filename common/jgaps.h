@@ -11,7 +11,7 @@
 struct jgap {
     uint32_t at; /* in the skeleton */
     uint32_t len;
-    bool is_shortest; /* surely, in jspell.h's sense */
+    bool is_shortest; /* as jspell.h means it; false if that is not known */
 };
 
 /* Replaces `gaps` with a `struct jgap` for each value over `len_max` bytes, which must be at least

@@ -23,8 +23,9 @@ struct jreader {
     uint32_t count = 0, capacity = 0;
     struct buf copy = {}; /* of the text, or of a skim's skeleton */
     struct buf gaps = {};
-    const jgap *gap = nullptr, *gaps_end = nullptr;  /* those not yet passed */
-    const char *backslash = nullptr, *end = nullptr; /* the next one in what is read, or its end */
+    const jgap *gap = nullptr, *gaps_end = nullptr; /* those not yet passed */
+    const char *end = nullptr;                      /* of what is being read */
+    const char *backslash = nullptr;                /* the next backslash in that, or `end` */
     uintptr_t shift = 0; /* from the place being read to the same in the caller's text */
     size_t unescaped_bytes_max = SIZE_MAX;
     bool saw_broken_escape = false, lacked_memory = false;
@@ -66,7 +67,8 @@ simdjson_inline bool has_backslash(jreader &reader, const char *from, const char
 simdjson_inline error_code read_string(jreader &reader, od::value &value, jvalue &result)
 {
     str quoted = token_of(value), spelt = {in_text(reader, quoted.data + 1), quoted.len - 2};
-    result.is_shortest = !has_backslash(reader, quoted.data, quoted.data + quoted.len);
+    bool has_escape = has_backslash(reader, quoted.data, quoted.data + quoted.len);
+    result.is_shortest = !has_escape;
     if (!spelt.len && reader.gap != reader.gaps_end &&
         quoted.data + 1 == reader.copy.data + reader.gap->at) {
         result.is_shortest = reader.gap->is_shortest;
@@ -76,7 +78,7 @@ simdjson_inline error_code read_string(jreader &reader, od::value &value, jvalue
     /* By the field: GCC would copy the pair through the stack, and stall on it. */
     result.text.data = result.spelt.data = spelt.data;
     result.text.len = result.spelt.len = spelt.len;
-    if (spelt.len > reader.unescaped_bytes_max || result.is_shortest)
+    if (spelt.len > reader.unescaped_bytes_max || !has_escape)
         return value.get_raw_json_string().error();
 
     std::string_view unescaped;
@@ -167,9 +169,10 @@ error_code read_members(jreader &reader, od::value value, int depth)
         od::value child;
         SIMDJSON_TRY(member.key().get(spelt));
         SIMDJSON_TRY(member.value().get(child));
-        /* Keys are seldom escaped, and a copy would cost more than the rest of a member. The end is
-         * sought from the value, since that distance seldom varies. */
-        const char *end = child.raw_json_token().data() - 2;
+        /* Keys are seldom escaped, and a copy would cost more than the rest of a member. Its
+         * closing quote is sought back from the value, since only a colon and white space lie
+         * between. */
+        const char *end = child.raw_json_token().data() - strlen("\":");
         while (*end != '"')
             end--;
         std::string_view key(in_text(reader, spelt.raw()), end - spelt.raw());

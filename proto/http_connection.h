@@ -32,6 +32,7 @@ struct http_connection {
     struct wire wire;
     struct http_server *server;
     struct list link, waiting;
+    uint64_t turn_due_ms;
     enum connection_state state;
     struct http_parser parser;
     struct http_call call;

@@ -44,23 +44,25 @@ static void on_turn(uv_idle_t *turn)
 {
     struct http_server *server = turn->data;
     struct list *calls = &server->waiting_calls;
-    if (!list_empty(calls)) {
+    for (size_t count = 0; !list_empty(calls); count++) {
         struct http_connection *first = CONTAINER_OF(calls->next, struct http_connection, waiting);
+        if (count && first->turn_due_ms > uv_now(turn->loop))
+            return;
         list_remove(&first->waiting);
         if (!first->wire.closing)
             server->config.on_call(&first->call, server->config.context);
     }
-    if (list_empty(calls))
-        uv_idle_stop(turn);
+    uv_idle_stop(turn);
 }
 
 void http_server_hand_over(struct http_connection *connection)
 {
     struct http_server *server = connection->server;
-    if (!server->config.calls_take_turns) {
+    if (!server->config.turn_wait_ms || !connection->call.body.len) {
         server->config.on_call(&connection->call, server->config.context);
         return;
     }
+    connection->turn_due_ms = uv_now(server->turn.loop) + server->config.turn_wait_ms;
     list_append(&server->waiting_calls, &connection->waiting);
     uv_idle_start(&server->turn, on_turn);
 }

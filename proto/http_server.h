@@ -38,9 +38,10 @@ struct http_server_config {
     struct tls_context *tls; /* optional; borrowed */
     size_t body_bytes_max;
     struct http_budget *budget; /* optional */
-    /* Hands over one call in each turn of the loop, after the turn's other events. For an owner
-     * whose calls cost more to begin than to answer: replies then never wait behind a burst. */
-    bool calls_take_turns;
+    /* If set, calls with a body are handed over one in each turn of the loop, but for those that
+     * have waited this long. For an owner whose calls cost more to begin than to answer: replies
+     * then pass a burst of them. */
+    uint64_t turn_wait_ms;
     /* 0 takes the default. */
     int64_t head_timeout_us;  /* for a whole head, from its first byte: 10 s */
     int64_t stall_timeout_us; /* without progress in reading a body or writing a reply: 60 s */

@@ -6,6 +6,8 @@
 #include "router/front/intake.h"
 #include "router/upstream/relay.h"
 
+enum { TURN_WAIT_MS = 2 };
+
 static void on_inbox(uv_async_t *async)
 {
     struct lane *lane = CONTAINER_OF(async, struct lane, inbox.async);
@@ -124,7 +126,7 @@ int lane_open(struct lane *lane, struct router *router, struct sockaddr_storage 
         .tls = router->server_tls,
         .body_bytes_max = (size_t)router->config.body_mib_max * MIB,
         .budget = &router->budget,
-        .calls_take_turns = true,
+        .turn_wait_ms = TURN_WAIT_MS,
         .head_timeout_us = router->config.head_timeout_us,
         .stall_timeout_us = router->config.stall_timeout_us,
     };
