@@ -8,18 +8,16 @@ enum {
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
 #define OWN_COST_WEIGHT 22.0
-/* So a conversation waits long for its cache, but not past the point, in chunks, from which its
- * answer would seem slow to come, if another worker can spare it that. */
+/* What it counts as when a first token comes later than these, in chunks from the arrival. A
+ * conversation with a short history moves rather than be that late; one with a long one stays. */
 #define TARDY_WORK (100 * COST_CHUNK_TOKENS)
 #define TARDY_FROM 34.0
 #define TARDY_FULLY 46.0
-/* A prefill also slows each answer under way there, and blocks the next turns of those
+/* A prefill also slows each request in flight there, and blocks the next turns of their
  * conversations. So long prompts gather on the workers that have few, and the rest stay free. That
- * is not worth a long wait, so it fades over the first chunks of one. */
-#define WEIGHT_PER_ANSWER (1.0 / 128)
-#define GATHERS_UNTIL 24.0
-/* Of the requests that are parked on a worker, about this share would go first. */
-#define PARKED_AHEAD (1.0 / 3)
+ * is not worth a long wait, so it fades while a request is held. */
+#define WEIGHT_PER_FLIGHT (1.0 / 96)
+#define FADES_IN_CHUNKS 32.0
 /* The chance that blocks which are only just believed evicted are still there. It is worth no
  * long wait. */
 #define HOPE 0.15
@@ -126,9 +124,11 @@ static double tardiness(const struct contest *contest, double work)
 
 static double disturbance(const struct contest *contest, const struct worker *worker)
 {
+    if (!worker->gate.queues)
+        return 0;
     double waited = rank_lateness(contest->route, contest->request, 0, contest->now_us);
-    return WEIGHT_PER_ANSWER * ((double)worker->in_flight + worker->remote.in_flight) *
-           (1 - ramp(waited, 0, GATHERS_UNTIL));
+    return WEIGHT_PER_FLIGHT * ((double)worker->in_flight + worker->remote.in_flight) *
+           (1 - ramp(waited, 0, FADES_IN_CHUNKS));
 }
 
 /* A herd comes at once, and queues. A prefix that is most of the traffic and keeps coming after it
@@ -185,9 +185,8 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     struct worker *worker = &route->workers[choice->worker];
     /* Those parked on an open worker are behind this request, or it would not be looked at. */
     double parked = is_open_in_round(route, choice->worker) ? 0 : worker->parked_work;
-    double ahead = worker_backlog_work(worker, contest->now_us) + PARKED_AHEAD * parked;
+    double ahead = worker_backlog_work(worker, contest->now_us) + parked;
     double own = cost_work(&route->cost, choice->prefill), investment = 0;
-    double penalty = tardiness(contest, ahead + own);
     judge_leaving(contest, choice, own);
 
     if (choice->matched_blocks < contest->hot.blocks) {
@@ -203,12 +202,16 @@ static void judge(const struct contest *contest, struct candidate *candidate)
                    HOPE_CHUNKS_MAX * COST_CHUNK_TOKENS);
     double slowness = worker_slowness(worker, &route->cost, contest->request->group->serving_count);
     candidate->decode_work = DECODE_WORK * worker_decode_load(worker);
+    ahead *= slowness * worker_coldness(worker);
+    /* Memory comes free only as answers end, and nothing says when. */
+    double for_room =
+        worker_has_room(worker, choice->pinned_tokens, 0) ? 0 : TARDY_FROM * COST_CHUNK_TOKENS;
     /* A mistake about speed may misplace a new conversation, but never costs an old one its cache.
      */
     double own_weight = OWN_COST_WEIGHT + (contest_is_new(contest) ? slowness - 1 : 0);
     own_weight += disturbance(contest, worker);
-    candidate->score = slowness * worker_coldness(worker) * ahead + own_weight * own + investment +
-                       penalty + candidate->decode_work;
+    candidate->score = ahead + own_weight * own + investment +
+                       tardiness(contest, ahead + for_room + own) + candidate->decode_work;
 }
 
 void price_candidates(struct contest *contest, size_t first)
