@@ -16,8 +16,10 @@ enum {
 /* A prefill also slows each request in flight there, and blocks the next turns of their
  * conversations. So long prompts gather on the workers that have few, and the rest stay free. That
  * is not worth a long wait, so it fades while a request is held. */
-#define WEIGHT_PER_FLIGHT (1.0 / 96)
-#define FADES_IN_CHUNKS 32.0
+#define WEIGHT_PER_FLIGHT (1.0 / 128)
+#define FADES_IN_CHUNKS 24.0
+/* Cheap requests go first, so only a share of the work that is parked on a worker is in the way. */
+#define PARKED_AHEAD (1.0 / 3)
 /* The chance that blocks which are only just believed evicted are still there. It is worth no
  * long wait. */
 #define HOPE 0.15
@@ -185,13 +187,13 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     struct worker *worker = &route->workers[choice->worker];
     /* Those parked on an open worker are behind this request, or it would not be looked at. */
     double parked = is_open_in_round(route, choice->worker) ? 0 : worker->parked_work;
-    double ahead = worker_backlog_work(worker, contest->now_us) + parked;
-    double own = cost_work(&route->cost, choice->prefill), investment = 0;
+    double ahead = worker_backlog_work(worker, contest->now_us) + PARKED_AHEAD * parked;
+    double own = cost_work(&route->cost, choice->prefill), investment = 0, copy = 0;
     judge_leaving(contest, choice, own);
 
     if (choice->matched_blocks < contest->hot.blocks) {
         double hot_tokens = tokens_through(contest, contest->hot.blocks);
-        double copy = cost_work(&route->cost, prefill_between(choice->cached_tokens, hot_tokens));
+        copy = cost_work(&route->cost, prefill_between(choice->cached_tokens, hot_tokens));
         own -= copy;
         investment = investment_in(contest, copy);
     }
@@ -206,12 +208,14 @@ static void judge(const struct contest *contest, struct candidate *candidate)
     /* Memory comes free only as answers end, and nothing says when. */
     double for_room =
         worker_has_room(worker, choice->pinned_tokens, 0) ? 0 : TARDY_FROM * COST_CHUNK_TOKENS;
+    /* A copy that has been earned is made however long it takes. */
+    double until_first_token = ahead + for_room + own + (investment > 0 ? copy : 0);
     /* A mistake about speed may misplace a new conversation, but never costs an old one its cache.
      */
     double own_weight = OWN_COST_WEIGHT + (contest_is_new(contest) ? slowness - 1 : 0);
     own_weight += disturbance(contest, worker);
     candidate->score = ahead + own_weight * own + investment +
-                       tardiness(contest, ahead + for_room + own) + candidate->decode_work;
+                       tardiness(contest, until_first_token) + candidate->decode_work;
 }
 
 void price_candidates(struct contest *contest, size_t first)

@@ -100,6 +100,16 @@ UNIT_TEST(a_shared_system_prompt_spreads_and_its_conversations_stay)
     }
 }
 
+UNIT_TEST(a_system_prompt_that_takes_seconds_to_copy_spreads_too)
+{
+    for (int at_once = 1; at_once <= 200; at_once *= 7) {
+        struct spread got = converse(rig_new(1, 4, ROUTE_CACHE_AWARE, HELD_MAX), 60000, at_once);
+        CHECK(got.largest_share <= 0.4 && got.returned_share >= 0.95,
+              "%d at once: one worker has %.2f, and %.2f return", at_once, got.largest_share,
+              got.returned_share);
+    }
+}
+
 UNIT_TEST(a_system_prompt_that_follows_other_traffic_spreads_too)
 {
     static const int at_once[] = {1, 8, 50, 200};
@@ -379,6 +389,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_conversation_returns_to_its_worker),
         cmocka_unit_test(a_shared_system_prompt_spreads_and_its_conversations_stay),
+        cmocka_unit_test(a_system_prompt_that_takes_seconds_to_copy_spreads_too),
         cmocka_unit_test(a_system_prompt_that_follows_other_traffic_spreads_too),
         cmocka_unit_test(an_idle_fleet_gives_each_worker_a_conversation_in_turn),
         cmocka_unit_test(three_routers_do_as_well_as_one),

@@ -168,6 +168,33 @@ UNIT_TEST(a_late_request_leaves_memory_for_prompt_ones_but_not_for_long)
     rig_free(rig);
 }
 
+/* Sends a prompt that no worker has to that worker. */
+static void block(struct rig *rig, uint32_t engine, uint32_t tokens)
+{
+    struct route *route = rig->routes[0];
+    route_worker_set_up(route, rig->numbers[0][!engine], false);
+    assert_int_equal(rig_submit_cold(rig, tokens)->state, CALL_SENT);
+    route_worker_set_up(route, rig->numbers[0][!engine], true);
+}
+
+UNIT_TEST(a_conversation_waits_for_its_worker_unless_it_is_short_and_would_be_late)
+{
+    static const struct {
+        uint32_t history_tokens, blocking_tokens;
+        bool stays;
+    } cases[] = {{4000, 30000, true}, {4000, 100000, false}, {30000, 100000, true}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct rig *rig = queueing_rig(2, 20, true, HELD_MAX);
+        struct key key = key_of(1, cases[i].history_tokens);
+        uint32_t home = rig_serve(rig, 0, &key)->engine;
+        block(rig, home, cases[i].blocking_tokens);
+        key_append(&key, 2, 100, false);
+        CHECK((rig_serve(rig, 0, &key)->engine == home) == cases[i].stays, "case %zu", i);
+        key_free(&key);
+        rig_free(rig);
+    }
+}
+
 UNIT_TEST(the_queue_is_bounded_and_empties_when_the_last_worker_goes)
 {
     struct rig *rig = queueing_rig(1, 20, true, 5);
@@ -418,6 +445,7 @@ int main(void)
         cmocka_unit_test(a_worker_that_queues_does_not_idle_one_that_does_not),
         cmocka_unit_test(a_dear_request_is_not_starved_by_cheap_ones),
         cmocka_unit_test(a_late_request_leaves_memory_for_prompt_ones_but_not_for_long),
+        cmocka_unit_test(a_conversation_waits_for_its_worker_unless_it_is_short_and_would_be_late),
         cmocka_unit_test(the_queue_is_bounded_and_empties_when_the_last_worker_goes),
         cmocka_unit_test(a_flooding_tenant_neither_starves_nor_shuts_out_another),
         cmocka_unit_test(a_herd_that_waits_for_one_worker_does_not_idle_another),
