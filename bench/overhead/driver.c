@@ -161,6 +161,14 @@ static int await_all(struct driver *driver)
     return conclude(driver);
 }
 
+int driver_open_connections(struct driver *driver)
+{
+    uv_update_time(driver->loop);
+    while (driver->open < driver->body_count && !driver->failed)
+        send_next(driver, 0);
+    return await_all(driver);
+}
+
 int driver_saturate(struct driver *driver, int64_t for_us, size_t *count)
 {
     int64_t end_us = clock_now_us() + for_us;

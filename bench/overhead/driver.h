@@ -43,6 +43,9 @@ void driver_free(struct driver *driver);
 int driver_aim(struct driver *driver, uint16_t port);
 int driver_load(struct driver *driver, const struct corpus_shape *shape);
 
+/* Sends every body at once, which opens as many connections as any job here can need. */
+int driver_open_connections(struct driver *driver);
+
 /* Keeps DRIVER_AT_ONCE requests going for this long, and sends at least one. */
 int driver_saturate(struct driver *driver, int64_t for_us, size_t *count);
 

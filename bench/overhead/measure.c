@@ -105,7 +105,9 @@ static int time_replies(struct rig *rig, uint16_t port, double gap_us, struct la
     double *latencies_us = calloc(count, sizeof *latencies_us);
     if (!latencies_us)
         return error_set(&rig->driver.error, "out of memory");
-    bool failed = warm_up(rig, port) || driver_pace(&rig->driver, gap_us, count, latencies_us);
+    /* Or the worst bursts, which make the P99, would be the ones that also had to connect. */
+    bool failed = warm_up(rig, port) || driver_open_connections(&rig->driver) ||
+                  driver_pace(&rig->driver, gap_us, count, latencies_us);
     quantile_sort(latencies_us, count);
     latency->p50_us = quantile_of(latencies_us, count, 0.5);
     latency->p99_us = quantile_of(latencies_us, count, 0.99);
