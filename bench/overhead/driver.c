@@ -1,11 +1,9 @@
 #include "bench/overhead/driver.h"
 
-#include <errno.h>
 #include <math.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
 
 #include "common/clock.h"
 #include "common/printable.h"
@@ -129,13 +127,15 @@ static void send_next(struct driver *driver, int64_t due_us)
         on_end(&call->fetch, status);
 }
 
-/* False once the job has failed. */
-static bool turn(struct driver *driver, uv_run_mode mode)
+/* Never sleeps, or a proxy would pay for waking us, and our own waking would count as its latency.
+ * False once the job has failed. */
+static bool turn(struct driver *driver)
 {
     if (children_interrupted())
         fail(driver, "interrupted");
     if (!driver->failed)
-        uv_run(driver->loop, mode);
+        uv_run(driver->loop, UV_RUN_NOWAIT);
+    sched_yield(); /* for a machine with one core */
     return !driver->failed;
 }
 
@@ -156,7 +156,7 @@ static int conclude(struct driver *driver)
 
 static int await_all(struct driver *driver)
 {
-    while (driver->open && turn(driver, UV_RUN_ONCE)) {
+    while (driver->open && turn(driver)) {
     }
     return conclude(driver);
 }
@@ -177,16 +177,8 @@ int driver_saturate(struct driver *driver, int64_t for_us, size_t *count)
     do {
         for (; driver->open < (for_us ? DRIVER_AT_ONCE : 1) && !driver->failed; ++*count)
             send_next(driver, 0);
-    } while (turn(driver, UV_RUN_ONCE) && clock_now_us() < end_us);
+    } while (turn(driver) && clock_now_us() < end_us);
     return await_all(driver);
-}
-
-static void on_alarm(uv_poll_t *alarm, int status, int events)
-{
-    (void)status, (void)events;
-    uint64_t expiries;
-    if (read(CONTAINER_OF(alarm, struct driver, alarm)->alarm_file, &expiries, sizeof expiries) < 0)
-        return; /* it was set again meanwhile */
 }
 
 int driver_pace(struct driver *driver, double gap_us, size_t count, double *latencies_us)
@@ -197,17 +189,12 @@ int driver_pace(struct driver *driver, double gap_us, size_t count, double *late
     driver->latency_count = 0;
     for (size_t sent = 0; (sent < count || driver->open) && !driver->failed;) {
         int64_t at_us = (int64_t)due_us;
-        bool can_send = sent < count && driver->unanswered < driver->body_count;
-        bool is_due = can_send && at_us <= clock_now_us();
-        if (is_due) {
+        if (sent < count && driver->unanswered < driver->body_count && at_us <= clock_now_us()) {
             send_next(driver, at_us);
             due_us -= gap_us * log(1 - random_unit(&random));
             sent++;
-        } else if (can_send) {
-            struct itimerspec when = {.it_value = {at_us / SECOND_US, at_us % SECOND_US * 1000}};
-            timerfd_settime(driver->alarm_file, TFD_TIMER_ABSTIME, &when, NULL);
         }
-        turn(driver, is_due ? UV_RUN_NOWAIT : UV_RUN_ONCE);
+        turn(driver);
     }
     driver->latencies_us = NULL;
     return conclude(driver);
@@ -219,7 +206,7 @@ int driver_open_streams(struct driver *driver, size_t count)
     do {
         while (driver->open < count && driver->unanswered < DRIVER_AT_ONCE && !driver->failed)
             send_next(driver, 0);
-    } while (turn(driver, UV_RUN_ONCE) && (driver->unanswered || driver->open < count));
+    } while (turn(driver) && (driver->unanswered || driver->open < count));
     return conclude(driver);
 }
 
@@ -227,7 +214,7 @@ int driver_pass_tokens(struct driver *driver)
 {
     driver->events = 0;
     stub_send_tokens(driver->stub);
-    while (driver->events < driver->open && turn(driver, UV_RUN_ONCE)) {
+    while (driver->events < driver->open && turn(driver)) {
     }
     return conclude(driver);
 }
@@ -277,25 +264,15 @@ int driver_load(struct driver *driver, const struct corpus_shape *shape)
     return conclude(driver);
 }
 
-int driver_init(struct driver *driver, uv_loop_t *loop, struct stub *stub)
+void driver_init(struct driver *driver, uv_loop_t *loop, struct stub *stub)
 {
     *driver = (struct driver){.loop = loop, .stub = stub};
     list_init(&driver->calls);
     http_pool_init(&driver->pool, loop, &driver->url, SILENCE_US);
-    driver->alarm_file = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    int status =
-        driver->alarm_file < 0 ? -errno : uv_poll_init(loop, &driver->alarm, driver->alarm_file);
-    if (status)
-        return error_set(&driver->error, "cannot make a timer: %s", uv_strerror(status));
-    return uv_poll_start(&driver->alarm, UV_READABLE, on_alarm);
 }
 
 void driver_free(struct driver *driver)
 {
     hang_up(driver);
     drop_bodies(driver);
-    if (uv_is_active((uv_handle_t *)&driver->alarm))
-        uv_close((uv_handle_t *)&driver->alarm, NULL);
-    if (driver->alarm_file >= 0)
-        close(driver->alarm_file);
 }

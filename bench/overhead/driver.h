@@ -24,10 +24,6 @@ struct driver {
     enum corpus_api api;
     uint64_t stamp;
 
-    /* The gaps between requests are shorter than the tick of libuv's timers. */
-    int alarm_file;
-    uv_poll_t alarm;
-
     struct list calls;
     size_t unanswered, open, events;
     double *latencies_us;
@@ -35,8 +31,8 @@ struct driver {
     bool failed;
 };
 
-/* Call driver_free() whatever this returns, and then run the loop. */
-int driver_init(struct driver *driver, uv_loop_t *loop, struct stub *stub);
+void driver_init(struct driver *driver, uv_loop_t *loop, struct stub *stub);
+/* Run the loop afterwards. */
 void driver_free(struct driver *driver);
 
 /* Where later requests go, on loopback, and what they carry. */

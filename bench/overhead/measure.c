@@ -18,7 +18,8 @@ int measure_restart(struct rig *rig, struct proxy *proxy)
 {
     struct driver *driver = &rig->driver;
     proxy_stop(proxy);
-    if (proxy_start(proxy, &rig->stub, &driver->error) || driver_aim(driver, proxy->port))
+    if (proxy_start(proxy, &rig->stub, &rig->proxy_cores, &driver->error) ||
+        driver_aim(driver, proxy->port))
         return -1;
     int64_t deadline_us = clock_now_us() + START_US;
     for (size_t count; driver_saturate(driver, 0, &count); usleep(RETRY_US)) {

@@ -10,6 +10,7 @@ struct rig {
     uv_loop_t loop;
     struct stub stub;
     struct driver driver;
+    cpu_set_t proxy_cores;
     int64_t round_us;
     int64_t per_second; /* for measure_latency(); 0 for half of the proxy's highest */
     size_t streams;     /* for measure_memory() */

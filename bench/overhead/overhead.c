@@ -237,16 +237,14 @@ static int run_on_rig(struct overhead *run)
     /* A stream takes two descriptors here, and two in the proxy. */
     rlim_t descriptors = MAX(descriptors_raise_limit(), (rlim_t)SPARE_DESCRIPTORS + 2);
     rig->streams = MIN((rlim_t)run->settings.streams, (descriptors - SPARE_DESCRIPTORS) / 2);
+    rig->proxy_cores = proxy_set_cores_aside();
     rig->round_us = run->settings.round_us;
     rig->per_second = run->settings.per_second;
     run->rows = json_array();
     children_catch_signals();
 
-    int result = driver_init(&rig->driver, &rig->loop, &rig->stub);
-    if (result)
-        run->error = rig->driver.error;
-    else
-        result = stub_start(&rig->stub, &rig->loop, &run->error) ? -1 : measure_all(run);
+    driver_init(&rig->driver, &rig->loop, &rig->stub);
+    int result = stub_start(&rig->stub, &rig->loop, &run->error) ? -1 : measure_all(run);
 
     for (size_t i = 0; i < run->proxy_count; i++)
         proxy_stop(&run->proxies[i]);

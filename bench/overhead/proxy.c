@@ -27,9 +27,14 @@ struct proxy proxy_warmpath(void)
                               "--admin 127.0.0.1:$SPARE_PORT $(printf -- '--worker %s ' $WORKERS)"};
 }
 
+/* With glibc's own thresholds it gives freed bodies back to the kernel in some runs and not in
+ * others, and faulting them in again can double its CPU. The router sets the same ones. */
 struct proxy proxy_nginx(void)
 {
-    return (struct proxy){"nginx", NGINX " -p . -e stderr -c nginx.conf", .is_nginx = true};
+    return (struct proxy){"nginx",
+                          "MALLOC_MMAP_THRESHOLD_=16777216 MALLOC_TRIM_THRESHOLD_=67108864 " NGINX
+                          " -p . -e stderr -c nginx.conf",
+                          .is_nginx = true};
 }
 
 bool proxy_nginx_is_installed(void)
@@ -85,9 +90,27 @@ static int find_port(uint16_t *port, struct error *error)
     return 0;
 }
 
-static _Noreturn void become(const struct proxy *proxy, const char *script, const char *programs)
+cpu_set_t proxy_set_cores_aside(void)
+{
+    cpu_set_t others, own;
+    CPU_ZERO(&others);
+    CPU_ZERO(&own);
+    if (sched_getaffinity(0, sizeof others, &others) || CPU_COUNT(&others) < 2)
+        return others;
+    int first = 0;
+    while (!CPU_ISSET(first, &others))
+        first++;
+    CPU_SET(first, &own);
+    CPU_CLR(first, &others);
+    sched_setaffinity(0, sizeof own, &own);
+    return others;
+}
+
+static _Noreturn void become(const struct proxy *proxy, const char *script, const char *programs,
+                             const cpu_set_t *cores)
 {
     setsid();
+    sched_setaffinity(0, sizeof *cores, cores);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     signal(SIGPIPE, SIG_DFL);
     int log = chdir(proxy->folder) ? -1 : open("log", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -96,7 +119,8 @@ static _Noreturn void become(const struct proxy *proxy, const char *script, cons
     _exit(127);
 }
 
-int proxy_start(struct proxy *proxy, const struct stub *stub, struct error *error)
+int proxy_start(struct proxy *proxy, const struct stub *stub, const cpu_set_t *cores,
+                struct error *error)
 {
     char self[PATH_MAX];
     snprintf(proxy->folder, sizeof proxy->folder, "%s/warmpath-bench-XXXXXX",
@@ -120,7 +144,7 @@ int proxy_start(struct proxy *proxy, const struct stub *stub, struct error *erro
     buf_printf(&script, "'\nexec env %s", proxy->command);
     pid_t pid = script.failed ? -1 : fork();
     if (!pid)
-        become(proxy, buf_cstr(&script), dirname(self));
+        become(proxy, buf_cstr(&script), dirname(self), cores);
     buf_free(&script);
     proxy->pid = MAX(pid, 0);
     return pid < 0 ? error_set(error, "cannot start it: %s", strerror(errno)) : 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits.h>
+#include <sched.h>
 #include <sys/types.h>
 
 #include "bench/overhead/stub.h"
@@ -25,8 +26,14 @@ struct proxy proxy_warmpath(void);
 struct proxy proxy_nginx(void);
 bool proxy_nginx_is_installed(void);
 
+/* Confines this thread to one of its cores, and returns the others, or that one if it has no more.
+ * Left to itself the kernel at times runs a proxy on its load generator's core, where they queue
+ * for each other. */
+cpu_set_t proxy_set_cores_aside(void);
+
 /* Does not wait for it to listen. Call proxy_stop() whatever this returns. */
-int proxy_start(struct proxy *proxy, const struct stub *stub, struct error *error);
+int proxy_start(struct proxy *proxy, const struct stub *stub, const cpu_set_t *cores,
+                struct error *error);
 /* Ends all its processes, and removes its folder. */
 void proxy_stop(struct proxy *proxy);
 /* Fails, with the end of its output, if it has exited. */
