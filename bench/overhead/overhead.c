@@ -195,6 +195,9 @@ static int measure_kind(struct overhead *run, enum kind kind)
     for (size_t i = 0; i < run->column_count; i++)
         printf("%*s", cell_width(&run->proxies[i]), run->proxies[i].name);
     putchar('\n');
+    /* The streams need the descriptors that idle connections to the stub hold. */
+    for (size_t i = 0; kind == KIND_MEMORY && i < run->proxy_count; i++)
+        proxy_stop(&run->proxies[i]);
     if (kind != KIND_REQUEST)
         return measure_row(run, kind, CORPUS_CHAT, kinds[kind].size);
     for (enum size size = 0; size < SIZE_COUNT; size++)
