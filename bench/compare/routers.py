@@ -18,6 +18,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 import venv
@@ -40,6 +41,9 @@ CHECK_SPEED = 10
 CHECK_SHARE_MIN = 0.85
 
 Row = dict[str, Any]
+
+# Only the main thread hears a signal, and the fleets belong to others.
+STOPPING = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -181,11 +185,16 @@ def start_contender(stack: ExitStack, name: str, workers: list[str], folder: Pat
 
 
 def run_bench(*words: str) -> Row:
-    with tempfile.NamedTemporaryFile() as figures:
+    with tempfile.NamedTemporaryFile() as figures, tempfile.NamedTemporaryFile() as output:
         command = [str(BENCH), *words, f"--json={figures.name}"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
+        process = subprocess.Popen(command, stdout=output, stderr=output)
+        try:
+            while process.poll() is None and not STOPPING.wait(0.1):
+                pass
+        finally:
+            process.kill()
+        if process.wait():
+            sys.exit(f"{shlex.join(command)} failed:\n{Path(output.name).read_text()}")
         row: Row = json.load(figures)["workloads"][0]["rows"][0]
         return row
 
@@ -264,7 +273,11 @@ def burst(options: argparse.Namespace) -> None:
         return run_live(name, options, options.speed, *play, *sweep, f"--api={apis[name]}")
 
     with ThreadPoolExecutor(options.at_once) as pool:
-        rows = list(pool.map(measure, names))
+        try:
+            rows = list(pool.map(measure, names))
+        except BaseException:
+            STOPPING.set()
+            raise
     fleet = [
         f"--capacity={str(options.capacity).lower()}",
         f"--speed={options.speed}",
