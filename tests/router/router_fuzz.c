@@ -37,6 +37,23 @@ static struct str parts[PART_COUNT];
 
 /* ---- The worker ---- */
 
+/* What is inside a long string is the engine's to judge, and a splice may have made it short. */
+static const struct jvalue *read_call(const struct buf *body)
+{
+    struct error error;
+    const struct jvalue *root = jreader_borrow(reader, body, &error);
+    if (root)
+        return root;
+    struct buf mended = {0};
+    buf_put(&mended, str_without_bom(buf_str(body)));
+    for (size_t i = 0; i < mended.len; i++)
+        if ((signed char)mended.data[i] < ' ')
+            mended.data[i] = ' ';
+    root = jreader_parse(reader, buf_str(&mended), &error);
+    buf_free(&mended);
+    return root;
+}
+
 static void check_call(const struct http_head *head, const struct buf *body)
 {
     struct http_header header;
@@ -46,10 +63,7 @@ static void check_call(const struct http_head *head, const struct buf *body)
     assert(api_from_path(head->path));
     if (!api_prefills(api_from_path(head->path)))
         return;
-    struct error error;
-    const struct jvalue *root = jreader_borrow(reader, body, &error);
-    /* What is inside a long string is the engine's to judge. */
-    root = root ? root : jreader_skim(reader, body, &error);
+    const struct jvalue *root = read_call(body);
     size_t withheld = 0;
     JVALUE_EACH (member, root)
         withheld += salt_withholds(member->key);
