@@ -210,8 +210,8 @@ static void judge(const struct contest *contest, struct candidate *candidate)
         worker_has_room(worker, choice->pinned_tokens, 0) ? 0 : TARDY_FROM * COST_CHUNK_TOKENS;
     /* A copy that has been earned is made however long it takes. */
     double until_first_token = ahead + for_room + own + (investment > 0 ? copy : 0);
-    /* A mistake about speed may misplace a new conversation, but never costs an old one its cache.
-     */
+    /* A mistake about speed may misplace a new conversation, but never costs an old one its cache
+     * on an idle worker. */
     double own_weight = OWN_COST_WEIGHT + (contest_is_new(contest) ? slowness - 1 : 0);
     own_weight += disturbance(contest, worker);
     candidate->score = ahead + own_weight * own + investment +

@@ -129,7 +129,7 @@ UNIT_TEST(a_dear_request_is_not_starved_by_cheap_ones)
     rig_free(rig);
 }
 
-/* Its one worker has memory for 100,000 tokens, and says that all of it is in use. */
+/* Its first worker has memory for 100,000 tokens, and says that all of it is in use. */
 static void run_short_of_memory(struct rig *rig, int64_t duration_us)
 {
     const struct route_report report = {1, 1, 100000, ROUTE_UNKNOWN, 1};
@@ -193,6 +193,62 @@ UNIT_TEST(a_conversation_waits_for_its_worker_unless_it_is_short_and_would_be_la
         key_free(&key);
         rig_free(rig);
     }
+}
+
+/* Gives one of two workers a conversation, and returns its next turn. */
+static struct key converse_on(struct rig *rig, uint32_t engine, uint32_t history_tokens,
+                              uint32_t new_tokens)
+{
+    struct key key = key_of(1, history_tokens);
+    route_worker_set_up(rig->routes[0], rig->numbers[0][!engine], false);
+    rig_serve(rig, 0, &key);
+    route_worker_set_up(rig->routes[0], rig->numbers[0][!engine], true);
+    key_append(&key, 2, new_tokens, false);
+    return key;
+}
+
+UNIT_TEST(a_backlog_makes_a_conversation_late_sooner_on_a_worker_that_has_just_joined)
+{
+    for (uint32_t home = 0; home < 2; home++) {
+        struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
+        rig_join(rig, 0, rig->workers++);
+        struct key key = converse_on(rig, home, 8000, 100);
+        block(rig, home, 36000);
+        assert_int_equal(rig_serve(rig, 0, &key)->engine, 0);
+        key_free(&key);
+        rig_free(rig);
+    }
+}
+
+UNIT_TEST(a_short_conversation_does_not_wait_for_memory_until_it_is_late)
+{
+    struct rig *rig = queueing_rig(2, 20, true, HELD_MAX);
+    struct key key = converse_on(rig, 0, 4000, 7000);
+    rig->engines[0].reports = false;
+    rig->engines[0].decode_us = 60 * SECOND_US;
+    block(rig, 0, 90000);
+    run_short_of_memory(rig, 3 * SECOND_US);
+    struct call *turn = rig_submit(rig, 0, &key);
+    assert_int_equal(turn->state, CALL_HELD);
+    run_short_of_memory(rig, SECOND_US);
+    assert_true(turn->state != CALL_HELD && turn->engine == 1);
+    rig_drain(rig);
+    key_free(&key);
+    rig_free(rig);
+}
+
+UNIT_TEST(a_crowd_on_a_worker_that_does_not_queue_drives_no_conversation_away)
+{
+    struct rig *rig = rig_new(1, 2, ROUTE_CACHE_AWARE, HELD_MAX);
+    rig->engines[0].token_us = rig->engines[1].token_us = 0;
+    struct key key = converse_on(rig, 0, 500, 8000);
+    rig->engines[0].decode_us = 10 * SECOND_US;
+    for (int i = 0; i < 600; i++)
+        block(rig, 0, 10);
+    rig_run(rig, SECOND_US);
+    assert_int_equal(rig_serve(rig, 0, &key)->engine, 0);
+    key_free(&key);
+    rig_free(rig);
 }
 
 UNIT_TEST(the_queue_is_bounded_and_empties_when_the_last_worker_goes)
@@ -446,6 +502,10 @@ int main(void)
         cmocka_unit_test(a_dear_request_is_not_starved_by_cheap_ones),
         cmocka_unit_test(a_late_request_leaves_memory_for_prompt_ones_but_not_for_long),
         cmocka_unit_test(a_conversation_waits_for_its_worker_unless_it_is_short_and_would_be_late),
+        cmocka_unit_test(
+            a_backlog_makes_a_conversation_late_sooner_on_a_worker_that_has_just_joined),
+        cmocka_unit_test(a_short_conversation_does_not_wait_for_memory_until_it_is_late),
+        cmocka_unit_test(a_crowd_on_a_worker_that_does_not_queue_drives_no_conversation_away),
         cmocka_unit_test(the_queue_is_bounded_and_empties_when_the_last_worker_goes),
         cmocka_unit_test(a_flooding_tenant_neither_starves_nor_shuts_out_another),
         cmocka_unit_test(a_herd_that_waits_for_one_worker_does_not_idle_another),
