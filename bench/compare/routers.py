@@ -117,10 +117,10 @@ def running(
                     is_up()
                     break
                 except OSError as failure:
-                    if process.poll() is not None or time.monotonic() > deadline:
+                    is_over = process.poll() is not None or time.monotonic() > deadline
+                    if is_over or STOPPING.wait(0.1):
                         output = Path(log.name).read_text()[-2000:]
                         sys.exit(f"{shlex.join(command)} did not start: {failure}\n{output}")
-                    time.sleep(0.1)
             yield
         finally:
             process.kill()
