@@ -46,9 +46,13 @@ static const struct jvalue *read_call(const struct buf *body)
         return root;
     struct buf mended = {0};
     buf_put(&mended, str_without_bom(buf_str(body)));
-    for (size_t i = 0; i < mended.len; i++)
-        if ((signed char)mended.data[i] < ' ')
+    for (size_t i = 0; i < mended.len; i++) {
+        char byte = mended.data[i];
+        if (byte == '\t' || byte == '\n' || byte == '\r')
             mended.data[i] = ' ';
+        else if ((signed char)byte < ' ')
+            mended.data[i] = '?'; /* still an error outside a string */
+    }
     root = jreader_parse(reader, buf_str(&mended), &error);
     buf_free(&mended);
     return root;
