@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.bench import environment
-from tests.support.programs import wait_until
+from tests.support.programs import children_of, wait_until
 
 SCRIPT = Path(__file__).parents[2] / "bench/compare/routers.py"
 
@@ -24,11 +24,6 @@ def bursting(venvs, *flags):
     finally:
         script.terminate()
         script.wait(timeout=30)
-
-
-def children_of(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [Path("/proc", child) for path in lists for child in path.read_text().split()]
 
 
 def test_a_live_row_comes_with_its_modelled_twin(tmp_path):
@@ -51,4 +46,4 @@ def test_sigterm_ends_a_run_or_a_start_and_its_fleet(tmp_path, router, processes
     with bursting(tmp_path, f"--only={router}", "--duration=100s") as script:
         wait_until(lambda: len(children_of(script.pid)) == processes, "its processes", timeout=60)
         children = children_of(script.pid)
-    assert not [child for child in children if child.exists()]
+    assert not [child for child in children if Path(f"/proc/{child}").exists()]

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from tests.helm.control_plane import BRIDGE, HOST, PODS, PORT, address_step, authority, run
-from tests.support.programs import Process, answers, program
+from tests.support.programs import Process, answers, children_of, program
 
 POLL_SECONDS = 0.25
 
@@ -177,10 +177,9 @@ class Pod(threading.Thread):
 
     def _signal(self, number):
         """To the program itself, as bwrap passes none on."""
-        pid = self.process.popen.pid
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-                os.kill(int(child), number)
+            for child in children_of(self.process.popen.pid):
+                os.kill(child, number)
 
     def kill(self):
         self._signal(signal.SIGKILL)

@@ -42,6 +42,12 @@ def wait_until(condition, what, timeout=10.0):
     return result
 
 
+def children_of(pid):
+    """The ids of the processes that any of its threads has started."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 def answers(url):
     try:
         with urllib.request.urlopen(url, timeout=2) as reply:

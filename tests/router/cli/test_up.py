@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.models import write_model
-from tests.support.programs import Process, program, wait_until
+from tests.support.programs import Process, children_of, program, wait_until
 
 ANY_PORTS = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
 
@@ -22,8 +22,7 @@ def up(*flags):
 def await_serving(process):
     wait_until(lambda: "Ctrl-C" in process.output() or process.popen.poll(), "the curl line", 120)
     assert "Ctrl-C" in process.output(), process.output()
-    pid = process.popen.pid
-    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return children_of(process.popen.pid)
 
 
 def is_running(pid):
