@@ -20,7 +20,7 @@ static int on_message_begin(llhttp_t *llhttp)
     struct http_parser *parser = owner(llhttp);
     buf_clear(&parser->text);
     parser->head = (struct http_head){0};
-    parser->target_len = parser->header_count = 0;
+    parser->target_len = parser->line_start = parser->header_count = parser->host_count = 0;
     return 0;
 }
 
@@ -34,8 +34,9 @@ static int on_text(llhttp_t *llhttp, const char *at, size_t len)
 
 static int on_target(llhttp_t *llhttp, const char *at, size_t len)
 {
-    owner(llhttp)->target_len += len;
-    return on_text(llhttp, at, len);
+    on_text(llhttp, at, len);
+    owner(llhttp)->target_len = owner(llhttp)->line_start = owner(llhttp)->text.len;
+    return 0;
 }
 
 static int on_name(llhttp_t *llhttp, const char *at, size_t len)
@@ -48,20 +49,32 @@ static int on_name(llhttp_t *llhttp, const char *at, size_t len)
     return 0;
 }
 
+/* One bit of 64, for a name that is not empty. */
+static uint64_t mark_of(struct str name)
+{
+    return UINT64_C(1) << (5 * name.len + (unsigned char)name.data[name.len - 1]) % 64;
+}
+
 static int on_name_complete(llhttp_t *llhttp)
 {
     struct http_parser *parser = owner(llhttp);
-    const struct buf *text = &parser->text;
+    if (!parser->in_head)
+        return 0;
+    struct str name = str_skip(buf_str(&parser->text), parser->line_start);
     /* llhttp takes a line that starts with its colon. */
-    if (parser->in_head && (text->len <= parser->target_len || text->data[text->len - 1] == '\n'))
+    if (!name.len)
         return -1;
     parser->header_count++;
+    parser->host_count += str_is(name, "host");
+    parser->head.name_marks |= mark_of(name);
     return on_text(llhttp, ": ", 2);
 }
 
 static int on_value_complete(llhttp_t *llhttp)
 {
-    return on_text(llhttp, "\r\n", 2);
+    on_text(llhttp, "\r\n", 2);
+    owner(llhttp)->line_start = owner(llhttp)->text.len;
+    return 0;
 }
 
 static int on_headers_complete(llhttp_t *llhttp)
@@ -124,13 +137,9 @@ static bool has_folded_line(struct http_parser *parser, struct str bytes)
 
 static enum http_event check_request(struct http_parser *parser)
 {
-    size_t hosts = 0;
-    struct http_header header;
-    for (struct str fields = parser->head.fields; http_next_header(&fields, &header);)
-        hosts += str_is(header.name, "host");
     if (parser->llhttp.http_major != 1)
         return refuse(parser, 505, "only HTTP/1.0 and HTTP/1.1 are served");
-    if (hosts > 1 || (!hosts && parser->llhttp.http_minor))
+    if (parser->host_count > 1 || (!parser->host_count && parser->llhttp.http_minor))
         return refuse(parser, 400, "a request needs exactly one Host header");
     return HTTP_HEAD_DONE;
 }
@@ -222,9 +231,12 @@ bool http_next_header(struct str *fields, struct http_header *header)
 
 struct str http_header_value(const struct http_head *head, const char *name)
 {
+    struct str wanted = str_from(name);
     struct http_header header;
+    if (!(head->name_marks & mark_of(wanted)))
+        return (struct str){0};
     for (struct str fields = head->fields; http_next_header(&fields, &header);)
-        if (str_is(header.name, name))
+        if (str_equal(header.name, wanted))
             return header.value;
     return (struct str){0};
 }

@@ -20,6 +20,7 @@ struct http_head {
     int status;                /* of a response */
     int64_t length;            /* of the body, or HTTP_LENGTH_UNKNOWN */
     struct str fields;         /* read with http_next_header() or http_header_value() */
+    uint64_t name_marks;       /* a bit for each name, since most that are asked for are absent */
 };
 
 /* Takes one header off the front of `fields`, a copy of a head's. False at the end. */
@@ -47,7 +48,7 @@ struct http_parser {
     llhttp_t llhttp;
     enum http_event event;
     struct buf text, *body;
-    size_t target_len, head_bytes, header_count;
+    size_t target_len, line_start, head_bytes, header_count, host_count;
     bool in_head, at_line_start;
 };
 

@@ -1,7 +1,17 @@
 /* Where a read ends must not change a message, and no header may smuggle in a line. */
 #include <assert.h>
+#include <stdlib.h>
 
 #include "tests/support/http_feed.h"
+
+/* By its name, unless an earlier header has the same. */
+static bool is_found(const struct http_head *head, struct http_header header)
+{
+    char *name = strndup(header.name.data, header.name.len);
+    const char *found = http_header_value(head, name).data;
+    free(name);
+    return found && found <= header.value.data;
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -19,7 +29,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         struct http_header header;
         for (struct str fields = parser.head.fields; http_next_header(&fields, &header); count++)
             assert(header.name.len && !str_contains(header.name, " ") &&
-                   !str_contains(header.value, "\r"));
+                   !str_contains(header.value, "\r") && is_found(&parser.head, header));
         assert(count == parser.header_count);
     }
     http_parser_free(&parser);

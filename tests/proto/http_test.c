@@ -63,11 +63,36 @@ UNIT_TEST(the_limits_of_a_head_are_exact)
     assert_int_equal(status_of_head(2, HTTP_HEAD_BYTES_MAX + 1), 431);
 }
 
+UNIT_TEST(a_header_is_found_by_its_whole_name_and_only_in_its_own_head)
+{
+    struct str wire =
+        STR(POST "X-One: 1\r\nX-Ode: 2\r\nx-one: 3\r\nEmpty:\r\n"
+                 "Transfer-Encoding: chunked\r\n\r\n0\r\nLate: 4\r\n\r\n" POST "Next: 5\r\n\r\n");
+    struct http_parser parser;
+    struct buf body = {0};
+    http_parser_init(&parser, HTTP_REQUEST);
+    assert_int_equal(http_parser_next(&parser, &wire, &body), HTTP_HEAD_DONE);
+    assert_int_equal(http_parser_next(&parser, &wire, &body), HTTP_DONE);
+    assert_true(str_is(http_header_value(&parser.head, "host"), "h"));
+    assert_true(str_is(http_header_value(&parser.head, "x-one"), "1"));
+    assert_true(str_is(http_header_value(&parser.head, "x-ode"), "2"));
+    assert_non_null(http_header_value(&parser.head, "empty").data);
+    assert_null(http_header_value(&parser.head, "x-ore").data);
+    assert_null(http_header_value(&parser.head, "late").data);
+
+    assert_int_equal(http_parser_next(&parser, &wire, &body), HTTP_HEAD_DONE);
+    assert_true(str_is(http_header_value(&parser.head, "next"), "5"));
+    assert_null(http_header_value(&parser.head, "x-one").data);
+    http_parser_free(&parser);
+    buf_free(&body);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(framing_ignores_read_boundaries),
         cmocka_unit_test(the_limits_of_a_head_are_exact),
+        cmocka_unit_test(a_header_is_found_by_its_whole_name_and_only_in_its_own_head),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
