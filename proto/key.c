@@ -341,6 +341,16 @@ void key_thin(struct key *key)
     key->count = kept;
 }
 
+void key_shrink(struct key *key)
+{
+    struct key_block *blocks =
+        key->count ? realloc(key->blocks, key->count * sizeof *blocks) : NULL;
+    if (blocks) {
+        key->blocks = blocks;
+        key->capacity = key->count;
+    }
+}
+
 void key_free(struct key *key)
 {
     free(key->blocks);

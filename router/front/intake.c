@@ -173,6 +173,7 @@ static void route_call(struct lane *lane, struct http_call *call, enum api api,
     } else if (api == API_STORED_RESPONSE || read_body(relay, caller)) {
         if (!lane->router->fleet->knows_blocks)
             key_thin(&relay->key);
+        key_shrink(&relay->key);
         if (relay->semantic)
             semantic_call_start(relay->semantic);
         else

@@ -108,6 +108,8 @@ UNIT_TEST(a_turns_key_is_a_prefix_of_the_next)
             struct key key = key_of(API_CHAT, buf_cstr(&json));
             if (conversation % 2)
                 key_thin(&key);
+            key_shrink(&key);
+            assert_int_equal(key.capacity, key.count);
             const struct key_block *last = &key.blocks[key.count - 1];
             assert_int_equal(shared_blocks(&before, &key), before.count);
             assert_true(key.count > before.count && last->end == key.weight);
