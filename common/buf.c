@@ -7,12 +7,10 @@
 
 enum { CAPACITY_MIN = 192, FILE_READ_BYTES = 64 * 1024 };
 
-char *buf_reserve(struct buf *buf, size_t count)
+char *buf_grow(struct buf *buf, size_t count)
 {
     if (buf->failed)
         return NULL;
-    if (buf->data && count <= buf->capacity - buf->len)
-        return buf->data + buf->len;
 
     size_t capacity = MAX(MAX(buf->len + count, 2 * buf->capacity), (size_t)CAPACITY_MIN);
     char *data = count < SIZE_MAX / 4 ? realloc(buf->data, capacity + BUF_PADDING) : NULL;
@@ -23,15 +21,6 @@ char *buf_reserve(struct buf *buf, size_t count)
     buf->data = data;
     buf->capacity = capacity;
     return data + buf->len;
-}
-
-void buf_append(struct buf *buf, const void *data, size_t len)
-{
-    char *room = len ? buf_reserve(buf, len) : NULL;
-    if (room) {
-        memcpy(room, data, len);
-        buf->len += len;
-    }
 }
 
 void buf_printf(struct buf *buf, const char *format, ...)

@@ -16,9 +16,26 @@ struct buf {
     bool failed;
 };
 
+/* The rare half of buf_reserve(). */
+char *buf_grow(struct buf *buf, size_t count);
+
 /* Makes room for `count` more bytes and returns where they go, or NULL. Leaves `len` alone. */
-char *buf_reserve(struct buf *buf, size_t count);
-void buf_append(struct buf *buf, const void *data, size_t len);
+static inline char *buf_reserve(struct buf *buf, size_t count)
+{
+    bool fits = !buf->failed && buf->data && count <= buf->capacity - buf->len;
+    return fits ? buf->data + buf->len : buf_grow(buf, count);
+}
+
+/* Inlined, since heads are written in dozens of small pieces of known length. */
+static inline void buf_append(struct buf *buf, const void *data, size_t len)
+{
+    char *room = len ? buf_reserve(buf, len) : NULL;
+    if (room) {
+        memcpy(room, data, len);
+        buf->len += len;
+    }
+}
+
 void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2);
 /* Removes the first `count` bytes. */
 void buf_consume(struct buf *buf, size_t count);
