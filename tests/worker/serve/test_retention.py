@@ -1,4 +1,4 @@
-"""Marked and public prefixes as clients see them, on the timing device with real templates."""
+"""Marked and public prefixes as clients see them, with real templates."""
 
 import itertools
 import json
@@ -192,6 +192,35 @@ def test_a_public_prefix_is_shared_to_its_end_and_no_further(folder, tmp_path):
             worker.post("/v1/completions", {**body, "cache_salt": s})[1]["usage"] for s in "ab"
         ]
         assert [u["prompt_tokens_details"]["cached_tokens"] for u in usages] == [0, shared[1]]
+
+
+def test_a_model_answers_alike_from_own_public_and_retained_pages(model, tmp_path):
+    """What is compared has the same hit, so that a GPU rounds it alike."""
+    rule = words("rule", 20)
+    (tmp_path / "rule.json").write_text(json.dumps({"system": rule, "tools": []}))
+
+    def answer(salt, *blocks, system=rule):
+        greedy = {"cache_salt": salt, "temperature": 0, "ignore_eos": True}
+        messages = [said("user", *blocks)]
+        reply = ask(worker, system=system, messages=messages, max_tokens=24, extra_body=greedy)
+        return reply.usage.cache_read_input_tokens, reply.content[0].text
+
+    flags = {"kv_cache_tokens": 2048, "eviction": "lru", "public_prefix": tmp_path / "rule.json"}
+    with Worker(model, **flags) as worker:
+        question, other = text("Why?"), text(words("other", 10))
+        assert answer("a", other)[0] == 0
+        own = answer("a", question)
+        assert answer("b", question) == own and own[0] >= 64
+        assert answer("b", question, system=words("law", 20))[1] != own[1]
+
+        marked, plain = text(words("kept", 30), **MARK), text(words("lost", 30))
+        for block in marked, plain:
+            answer("c", block, other)
+        before, evictable = answer("c", marked, question), answer("c", plain, question)[0]
+        for seed in range(4):
+            worker.post("/v1/completions", {"prompt": [seed] * 900, "max_tokens": 1})
+        assert answer("c", marked, question) == before and before[0] > own[0]
+        assert answer("c", plain, question)[0] < evictable
 
 
 @pytest.mark.parametrize(
