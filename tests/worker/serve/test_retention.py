@@ -205,22 +205,26 @@ def test_a_model_answers_alike_from_own_public_and_retained_pages(model, tmp_pat
         reply = ask(worker, system=system, messages=messages, max_tokens=24, extra_body=greedy)
         return reply.usage.cache_read_input_tokens, reply.content[0].text
 
-    flags = {"kv_cache_tokens": 2048, "eviction": "lru", "public_prefix": tmp_path / "rule.json"}
+    question, other = text("Why?"), text(words("other", 10))
+    flags = {"kv_cache_tokens": 2048, "eviction": "lru"}
     with Worker(model, **flags) as worker:
-        question, other = text("Why?"), text(words("other", 10))
-        assert answer("a", other)[0] == 0
+        answer("a", other)
         own = answer("a", question)
+        assert answer("a", question, system=words("law", 20))[1] != own[1]
+
+    with Worker(model, public_prefix=tmp_path / "rule.json", **flags) as worker:
+        assert answer("a", other)[0] == 0
         assert answer("b", question) == own and own[0] >= 64
-        assert answer("b", question, system=words("law", 20))[1] != own[1]
 
         marked, plain = text(words("kept", 30), **MARK), text(words("lost", 30))
         for block in marked, plain:
             answer("c", block, other)
-        before, evictable = answer("c", marked, question), answer("c", plain, question)[0]
+        before, evictable = answer("c", marked, question), answer("c", plain, question)
+        assert before[1] != evictable[1]
         for seed in range(4):
             worker.post("/v1/completions", {"prompt": [seed] * 900, "max_tokens": 1})
         assert answer("c", marked, question) == before and before[0] > own[0]
-        assert answer("c", plain, question)[0] < evictable
+        assert answer("c", plain, question)[0] < evictable[0]
 
 
 @pytest.mark.parametrize(
