@@ -58,7 +58,8 @@ static uint64_t mark_of(struct str name)
 static int on_name_complete(llhttp_t *llhttp)
 {
     struct http_parser *parser = owner(llhttp);
-    if (!parser->in_head)
+    /* A name that found no room is not an empty one: complete_head() says why. */
+    if (!parser->in_head || parser->text.failed)
         return 0;
     struct str name = str_skip(buf_str(&parser->text), parser->line_start);
     /* llhttp takes a line that starts with its colon. */

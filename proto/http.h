@@ -26,7 +26,7 @@ struct http_head {
 /* Takes one header off the front of `fields`, a copy of a head's. False at the end. */
 bool http_next_header(struct str *fields, struct http_header *header);
 
-/* The first header called `name`, given in lower case; {NULL, 0} if there is none. */
+/* The first header called `name`, in lower case and not empty; {NULL, 0} if there is none. */
 struct str http_header_value(const struct http_head *head, const char *name);
 
 /* The token of "Authorization: Bearer TOKEN"; {NULL, 0} if there is none. */

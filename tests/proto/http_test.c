@@ -87,12 +87,29 @@ UNIT_TEST(a_header_is_found_by_its_whole_name_and_only_in_its_own_head)
     buf_free(&body);
 }
 
+UNIT_TEST(running_out_of_memory_anywhere_in_a_head_is_a_503)
+{
+    struct str wire = STR(POST "Authorization: Bearer key\r\nAccept: */*\r\n\r\n");
+    for (size_t cut = 1; cut < wire.len; cut++) {
+        struct str first = {wire.data, cut}, rest = str_skip(wire, cut);
+        struct http_parser parser;
+        struct buf body = {0};
+        http_parser_init(&parser, HTTP_REQUEST);
+        assert_int_equal(http_parser_next(&parser, &first, &body), HTTP_MORE);
+        parser.text.failed = true;
+        CHECK(http_parser_next(&parser, &rest, &body) == HTTP_BAD && parser.bad_status == 503,
+              "after %zu bytes", cut);
+        http_parser_free(&parser);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(framing_ignores_read_boundaries),
         cmocka_unit_test(the_limits_of_a_head_are_exact),
         cmocka_unit_test(a_header_is_found_by_its_whole_name_and_only_in_its_own_head),
+        cmocka_unit_test(running_out_of_memory_anywhere_in_a_head_is_a_503),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
