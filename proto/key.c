@@ -349,6 +349,8 @@ void key_shrink(struct key *key)
         key->blocks = blocks;
         key->capacity = key->count;
     }
+    if (key->outline)
+        key_outline_shrink(key->outline);
 }
 
 void key_free(struct key *key)

@@ -51,6 +51,6 @@ int key_build_salted(struct key *key, enum api api, const struct jvalue *body, s
  * does not say which blocks it holds, at a fraction of the index's work. A thinned key is still a
  * prefix of its next turn's. */
 void key_thin(struct key *key);
-/* Gives back the spare room, which would be the largest part of an open stream's memory. */
+/* Gives back its and its outline's spare room, which would be much of an open stream's memory. */
 void key_shrink(struct key *key);
 void key_free(struct key *key);

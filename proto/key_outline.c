@@ -25,6 +25,16 @@ void key_outline_clear(struct key_outline *outline)
     outline->failed = false;
 }
 
+static bool resize(struct key_outline *outline, uint32_t capacity)
+{
+    struct key_field *fields = realloc(outline->fields, capacity * sizeof *fields);
+    if (fields) {
+        outline->fields = fields;
+        outline->capacity = capacity;
+    }
+    return fields;
+}
+
 void key_outline_add_field(struct key_outline *outline, struct key_field field)
 {
     if (outline->count == KEY_FIELDS_MAX) {
@@ -33,15 +43,10 @@ void key_outline_add_field(struct key_outline *outline, struct key_field field)
         last->end = field.end;
         return;
     }
-    if (outline->count == outline->capacity) {
-        uint32_t capacity = MIN(MAX(8 * outline->capacity, FIELDS_MIN), KEY_FIELDS_MAX);
-        struct key_field *fields = realloc(outline->fields, capacity * sizeof *fields);
-        if (!fields) {
-            outline->failed = true;
-            return;
-        }
-        outline->fields = fields;
-        outline->capacity = capacity;
+    if (outline->count == outline->capacity &&
+        !resize(outline, MIN(MAX(8 * outline->capacity, FIELDS_MIN), KEY_FIELDS_MAX))) {
+        outline->failed = true;
+        return;
     }
     outline->fields[outline->count++] = field;
 }
@@ -106,6 +111,12 @@ void key_outline_add_text(struct key_outline *outline, const struct key *key, st
         kept->tail[k] =
             sample_at(key, text, start, first, text.len - SAMPLE_BYTES - k * kept->step);
     }
+}
+
+void key_outline_shrink(struct key_outline *outline)
+{
+    if (outline->count > FIELDS_MIN)
+        resize(outline, outline->count);
 }
 
 void key_outline_free(struct key_outline *outline)

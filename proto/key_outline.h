@@ -72,4 +72,5 @@ void key_outline_add_field(struct key_outline *outline, struct key_field field);
 /* For a long text that has just gone into `key`, from the weight `start` and the block `first`. */
 void key_outline_add_text(struct key_outline *outline, const struct key *key, struct str text,
                           enum key_zone zone, uint32_t start, size_t first);
+void key_outline_shrink(struct key_outline *outline);
 void key_outline_free(struct key_outline *outline);

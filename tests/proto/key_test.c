@@ -1,5 +1,5 @@
 #include "common/random.h"
-#include "proto/key.h"
+#include "proto/key_outline.h"
 #include "tests/support/unit.h"
 
 /* The cases write ' for ". */
@@ -25,6 +25,21 @@ static size_t shared_blocks(const struct key *a, const struct key *b)
     while (count < MIN(a->count, b->count) && a->blocks[count].hash == b->blocks[count].hash)
         count++;
     return count;
+}
+
+UNIT_TEST(a_shrunk_outline_is_whole_and_can_grow)
+{
+    struct key_outline outline = {0};
+    struct key key = {.outline = &outline};
+    for (uint32_t count = 200; count <= 1200; count += 1000) {
+        while (outline.count < count)
+            key_outline_add_field(&outline, (struct key_field){.end = outline.count});
+        key_shrink(&key);
+        assert_int_equal(outline.capacity, count);
+        for (uint32_t i = 0; i < count; i++)
+            assert_int_equal(outline.fields[i].end, i);
+    }
+    key_outline_free(&outline);
 }
 
 #define HI "'messages':[{'role':'user','content':'hi'}]"
@@ -142,6 +157,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_what_changes_the_prompt_changes_the_key),
         cmocka_unit_test(a_turns_key_is_a_prefix_of_the_next),
+        cmocka_unit_test(a_shrunk_outline_is_whole_and_can_grow),
         cmocka_unit_test(base64_is_not_weighed_as_text_and_a_batch_is_weighed_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
