@@ -89,12 +89,12 @@ $(OUT)/lib/%.a:
 $(OUT)/obj/%.o: %.c | $(PROTO_HEADERS)
 	@echo "  cc    $<"
 	@mkdir -p $(@D)
-	@$(CC) -std=gnu17 $(WARNINGS) $(COMPILE) -c -o $@ $<
+	@$(CC) -std=gnu23 $(WARNINGS) $(COMPILE) -c -o $@ $<
 
 $(OUT)/obj/%.o: %.cpp
 	@echo "  c++   $<"
 	@mkdir -p $(@D)
-	@$(CXX) -std=gnu++17 $(WARNINGS) $(COMPILE) -c -o $@ $<
+	@$(CXX) -std=gnu++23 $(WARNINGS) $(COMPILE) -c -o $@ $<
 
 $(OUT)/obj/generated/%.o: $(GENERATED)/%.c | $(PROTO_HEADERS)
 	@mkdir -p $(@D)

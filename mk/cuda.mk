@@ -55,7 +55,7 @@ $(OUT)/lib/bench.a: $(call objects,$(CUDA_BENCH_SOURCES))
 build/cuda/%.o: %.cu
 	@echo "  nvcc  $<"
 	@mkdir -p $(@D)
-	@$(NVCC) -std=c++17 -O3 -I. $(CUDA_TARGETS) -Werror=all-warnings \
+	@$(NVCC) -std=c++20 -O3 -I. $(CUDA_TARGETS) -Werror=all-warnings \
 		-Xcompiler=-fPIC,-Wall,-Wextra,-Werror -MMD -MP -c -o $@ $<
 
 -include $(CUDA_OBJECTS:.o=.d)

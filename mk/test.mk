@@ -74,7 +74,7 @@ lint-c: $(TIDIED:%=%.tidy)
 	clang-format --dry-run --Werror $(FORMATTED)
 
 %.c.tidy: $(PROTO_HEADERS)
-	@clang-tidy --quiet $*.c -- -std=gnu17 $(INCLUDES) 2>/dev/null
+	@clang-tidy --quiet $*.c -- -std=gnu23 $(INCLUDES) 2>/dev/null
 
 lint-python:
 	$(VENV)/bin/ruff check .
