@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 /* A closed loop's first conversations start spread over this long. */
-#define RAMP_US (60 * SECOND_US)
+constexpr int64_t RAMP_US = 60 * SECOND_US;
 /* For a trace that is played whole: beyond this it is one burst. */
-#define LOAD_MAX 1024.0
+constexpr double LOAD_MAX = 1024.0;
 
 struct arrival {
     int64_t at_us;

@@ -34,11 +34,11 @@ enum balancer_decision { BALANCER_SENT, BALANCER_HELD, BALANCER_REFUSED };
 /* A call that is sent has its worker in its sample. */
 struct balancer {
     enum balancer_decision (*submit)(struct balancer *self, struct sim_call *call, int64_t now_us);
-    /* The next held call that is sent, or NULL. */
+    /* The next held call that is sent, or null. */
     struct sim_call *(*next)(struct balancer *self, int64_t now_us);
     void (*first_token)(struct balancer *self, struct sim_call *call, int64_t now_us);
     void (*finish)(struct balancer *self, struct sim_call *call, int64_t now_us);
-    /* A block has moved in a worker's cache. NULL if it does not listen. */
+    /* A block has moved in a worker's cache. Null if it does not listen. */
     void (*block)(struct balancer *self, uint32_t worker, uint64_t hash, enum engine_tier tier);
     void (*free)(struct balancer *self);
     /* When next() must be called although nothing else happens. */

@@ -48,7 +48,7 @@ static void parse(struct options *options, struct settings *settings, int argc, 
          "Times the workload's own rate, or conversations at once. 0 strains the best shipped "
          "rule; for a target it is the sweep's highest, or else 1 (8 conversations).",
          .max = 100000},
-        {"duration", OPTION_DURATION, &settings->duration_us, "TIME", NULL,
+        {"duration", OPTION_DURATION, &settings->duration_us, "TIME", nullptr,
          "Send requests for this long, instead of the workload's own time.", .min = SECOND_US},
         {"seed", OPTION_INT, &settings->seed, "N", "1", "Seeds the workloads and all tie-breaks.",
          .max = INT64_MAX},
@@ -74,12 +74,12 @@ static void parse(struct options *options, struct settings *settings, int argc, 
          .help = "Targets: the bearer token, once for all or once for each; \"none\" for no key."},
         {"sweep", OPTION_TEXT, &settings->sweep, "LOADS",
          .help = "Targets: also run these loads, as in 1,2,4; auto searches for the capacity."},
-        {"context-tokens", OPTION_INT, &settings->context_tokens, "N", NULL,
+        {"context-tokens", OPTION_INT, &settings->context_tokens, "N", nullptr,
          "Targets: shrink prompts to fit this (default: what /v1/models states).", 64,
          .max = INT32_MAX},
         {"api", OPTION_CHOICE, &settings->api, "API", "chat", "Targets: what to call.",
          .choices = body_api_names},
-        {"ignore-eos", OPTION_BOOL, &settings->ignore_eos, NULL, "true",
+        {"ignore-eos", OPTION_BOOL, &settings->ignore_eos, nullptr, "true",
          .help = "Targets: send ignore_eos, so that answers run to their length."},
         {"timeout", OPTION_DURATION, &settings->timeout_us, "TIME", "5m",
          "Targets: a request fails after this much silence.", .min = MILLISECOND_US},
@@ -87,7 +87,7 @@ static void parse(struct options *options, struct settings *settings, int argc, 
         {"rule", OPTION_LIST, &settings->rules, "NAME",
          .help = "Modelled: compare only these (repeats): warmpath, round-robin, least-load, smg, "
                  "llm-d-chart, llm-d-guides, dynamo, dynamo-queue, lmetric, kubeai."},
-        {"capacity", OPTION_BOOL, &settings->capacity, NULL, "true",
+        {"capacity", OPTION_BOOL, &settings->capacity, nullptr, "true",
          .help = "Modelled: search for each rule's capacity."},
         {"routers", OPTION_INT, &settings->routers, "N", "1",
          "Modelled: Warmpath routers that share the traffic.", 1, .max = 16},
@@ -98,7 +98,7 @@ static void parse(struct options *options, struct settings *settings, int argc, 
          "Modelled: each worker's host-memory tier.", .max = 4 * MIB},
         {"eviction", OPTION_CHOICE, &settings->eviction, "POLICY", "lru",
          "Modelled: how workers evict.", .choices = engine_eviction_names},
-        {"events", OPTION_BOOL, &settings->events, NULL, "false",
+        {"events", OPTION_BOOL, &settings->events, nullptr, "false",
          .help = "Modelled: workers tell Warmpath what they cache, as warmpath-worker does."},
     };
     struct option_spec *specs = settings->specs;
@@ -163,7 +163,7 @@ static int plan(struct bench *bench)
     if (settings->targets.count ? plan_live(settings, &bench->live, error)
                                 : plan_modelled(settings, &bench->modelled, error))
         return -1;
-    bench->report.live = settings->targets.count ? &bench->live : NULL;
+    bench->report.live = settings->targets.count ? &bench->live : nullptr;
     bench->report.fleet = bench->modelled.scenario.fleet;
     bench->report.speed = settings->speed;
     bench->report.seed = settings->seed;
@@ -173,7 +173,7 @@ static int plan(struct bench *bench)
 
 static const char *item_for_target(const struct option_list *list, size_t target)
 {
-    return list->count ? list->items[list->count > 1 ? target : 0] : NULL;
+    return list->count ? list->items[list->count > 1 ? target : 0] : nullptr;
 }
 
 static int begin(struct bench *bench)
@@ -185,7 +185,7 @@ static int begin(struct bench *bench)
         struct endpoint_config config = {
             .target = settings->targets.items[i],
             .model = item_for_target(&settings->models, i),
-            .key_file = str_is(str_from(key_file), "none") ? NULL : key_file,
+            .key_file = str_is(str_from(key_file), "none") ? nullptr : key_file,
             .api = settings->api,
             .ignore_eos = settings->ignore_eos,
             .timeout_us = settings->timeout_us,
@@ -259,7 +259,7 @@ static int finish(struct bench *bench)
     for (size_t i = 0; i < COUNT(files); i++) {
         if (!files[i].path)
             continue;
-        struct buf content = {0};
+        struct buf content = {};
         files[i].put(&content, &bench->report);
         if (output_write(files[i].path, &content, &bench->error))
             return -1;
@@ -293,7 +293,7 @@ static int run(struct options *options, struct settings *settings, int (*play)(s
 static int burst(struct bench *bench)
 {
     const struct settings *settings = bench->settings;
-    bool selected[REPORT_SECTIONS_MAX] = {0};
+    bool selected[REPORT_SECTIONS_MAX] = {};
     /* In real time all of them would take ten minutes a target. */
     if (bench->report.live && !settings->workloads.count)
         selected[0] = true;
@@ -313,9 +313,9 @@ static int burst(struct bench *bench)
 
 int verb_burst(int argc, char **argv)
 {
-    struct settings settings = {0};
+    struct settings settings = {};
     const struct option_spec specs[] = {
-        {"workload", OPTION_LIST, &settings.workloads, "NAME", NULL,
+        {"workload", OPTION_LIST, &settings.workloads, "NAME", nullptr,
          .help = "Play only these (repeats): chat, agents, documents, system-prompt, stampede, "
                  "unique. The default is all, or for a target chat."},
     };
@@ -366,9 +366,9 @@ static int replay(struct bench *bench)
 
 int verb_replay(int argc, char **argv)
 {
-    struct settings settings = {0};
+    struct settings settings = {};
     const struct option_spec specs[] = {
-        {"bursts", OPTION_BOOL, &settings.bursts, NULL, "true",
+        {"bursts", OPTION_BOOL, &settings.bursts, nullptr, "true",
          .help = "Make 10 s of each minute 4 times as busy as the rest, at the same mean rate."},
         {"from", OPTION_REAL, &settings.from, "SHARE", "0", "Start this far into the trace.",
          .max = 1},

@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#define BRACKET_FACTOR 1.5
-#define LOWEST_SHARE (1.0 / 64)
+constexpr double BRACKET_FACTOR = 1.5;
+constexpr double LOWEST_SHARE = 1.0 / 64;
 
 struct bound {
     double load, margin; /* `load` is 0 until one is found */
@@ -25,7 +25,7 @@ static double next_load(const struct capacity_search *search, struct bound pass,
 
 int capacity_find(const struct capacity_search *search, double *load)
 {
-    struct bound pass = {0}, miss = {0};
+    struct bound pass = {}, miss = {};
     double next = MIN(search->first_load, search->load_max), lowest = next * LOWEST_SHARE;
     next = search->whole ? ceil(next) : next;
     while (next > pass.load && next >= lowest &&

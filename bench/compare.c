@@ -7,7 +7,7 @@
 #include "bench/capacity.h"
 
 /* Where bursts hurt, but the fleet still recovers between them. */
-#define STRAINED_TTFT_US (2.5 * SECOND_US)
+constexpr double STRAINED_TTFT_US = 2.5 * SECOND_US;
 
 struct job {
     const struct compare_plan *plan;
@@ -117,7 +117,7 @@ static void *work_off(void *context)
     struct crew *crew = context;
     for (size_t i; (i = atomic_fetch_add(&crew->next, 1)) < crew->count;)
         crew->jobs[i].result = crew->work(&crew->jobs[i]);
-    return NULL;
+    return nullptr;
 }
 
 static int for_each_job(struct job *jobs, size_t count, int (*work)(struct job *),
@@ -126,11 +126,11 @@ static int for_each_job(struct job *jobs, size_t count, int (*work)(struct job *
     struct crew crew = {work, jobs, count, 0};
     pthread_t threads[RULE_COUNT];
     size_t started = 0, wanted = MIN(uv_available_parallelism(), count);
-    while (started + 1 < wanted && !pthread_create(&threads[started], NULL, work_off, &crew))
+    while (started + 1 < wanted && !pthread_create(&threads[started], nullptr, work_off, &crew))
         started++;
     work_off(&crew);
     while (started)
-        pthread_join(threads[--started], NULL);
+        pthread_join(threads[--started], nullptr);
     for (size_t i = 0; i < count; i++)
         if (jobs[i].result)
             return error_set(error, "%s: %s", jobs[i].row->name, jobs[i].error.message);

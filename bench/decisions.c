@@ -83,7 +83,7 @@ static void start(struct trial *trial, struct timed_call *call)
     struct timed_worker *worker = &trial->workers[call->request.worker];
     call->done_us = MAX(trial->now_us, worker->first ? worker->last->done_us : 0) +
                     TOKEN_US * (PROMPT_TOKENS - call->request.cached_tokens);
-    call->next = NULL;
+    call->next = nullptr;
     *(worker->first ? &worker->last->next : &worker->first) = call;
     worker->last = call;
 }
@@ -166,7 +166,7 @@ static int measure(uint32_t workers, size_t calls)
         .arrivals.us = calloc(requests, sizeof(double)),
         .releases.us = calloc(requests + calls, sizeof(double)),
     };
-    trial.group = trial.route ? route_group_new(trial.route) : NULL;
+    trial.group = trial.route ? route_group_new(trial.route) : nullptr;
     bool allocated =
         trial.group && trial.workers && trial.calls && trial.arrivals.us && trial.releases.us;
     if (allocated) {

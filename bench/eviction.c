@@ -89,7 +89,7 @@ static bool replay_open(struct replay *replay, const struct eviction_setup *setu
                                    .on_mark = on_mark,
                                    .context = replay};
     replay->backend = timing_new(&limits, setup->speed);
-    replay->engine = replay->backend ? engine_new(replay->backend, &config) : NULL;
+    replay->engine = replay->backend ? engine_new(replay->backend, &config) : nullptr;
     struct pace pace = {.load = workload->closed_loop ? setup->conversations : 1, .speed = 1};
     return replay->requests && replay->promised_tokens && replay->known && replay->tokens &&
            replay->marks && replay->engine && !arrivals_init(&replay->arrivals, workload, pace);
@@ -161,7 +161,7 @@ static int replay_run(struct replay *replay, struct eviction_result *result, str
 int eviction_replay(const struct workload *workload, const struct eviction_setup *setup,
                     struct eviction_result *result, struct error *error)
 {
-    *result = (struct eviction_result){0};
+    *result = (struct eviction_result){};
     struct replay replay = {.workload = workload};
     int status = replay_open(&replay, setup) ? replay_run(&replay, result, error)
                                              : error_set(error, "out of memory");
@@ -218,9 +218,9 @@ static int compare_all(const struct option_list *traces, const struct settings *
     printf("Modelled token hit rates with %lld tokens on the device and %lld in the host tier\n"
            "requests       lru     reuse  ratio  predicted  workload\n",
            (long long)settings->cache_tokens, (long long)settings->host_tokens);
-    for (size_t i = 0; traces->count ? i < traces->count : workload_names[i] != NULL; i++) {
+    for (size_t i = 0; traces->count ? i < traces->count : workload_names[i] != nullptr; i++) {
         const char *name = traces->count ? traces->items[i] : workload_names[i];
-        struct workload workload = {0};
+        struct workload workload = {};
         int status = traces->count ? trace_load(&workload, name, error)
                                    : workload_generate(&workload, (int)i, 1, FLEET_WORKERS, error);
         if (status || compare(name, &workload, settings, error))
@@ -232,7 +232,7 @@ static int compare_all(const struct option_list *traces, const struct settings *
 int verb_eviction(int argc, char **argv)
 {
     struct settings settings;
-    struct option_list traces = {0};
+    struct option_list traces = {};
     const struct option_spec specs[] = {
         {"cache-tokens", OPTION_INT, &settings.cache_tokens, "N", "3400000", "the size of the pool",
          .min = 1024, .max = 1 << 30},

@@ -13,7 +13,7 @@ enum {
     CONVERSATIONS_PER_WORKER = 64,
 };
 
-#define REQUEST_GAP_S 0.25
+constexpr double REQUEST_GAP_S = 0.25;
 
 struct generator {
     struct workload *workload;
@@ -155,7 +155,7 @@ static void generate_unique(struct generator *gen)
 }
 
 const char *const workload_names[] = {"chat",     "agents", "documents", "system-prompt",
-                                      "stampede", "unique", NULL};
+                                      "stampede", "unique", nullptr};
 
 static const struct {
     void (*generate)(struct generator *gen);

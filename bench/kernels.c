@@ -2,23 +2,22 @@
 #include "bench/kernels/kernels.h"
 #include "bench/verbs.h"
 
-static const char *const part_names[] = {"attention", "steps", NULL};
+static const char *const part_names[] = {"attention", "steps", nullptr};
 
-static int run(const bool *parts, struct error *error)
+static int run([[maybe_unused]] const bool *parts, struct error *error)
 {
 #ifdef WARMPATH_CUDA
     if (parts[0] && kernels_time_attention(error))
         return -1;
     return parts[1] ? kernels_time_steps(error) : 0;
 #else
-    (void)parts;
     return error_set(error, "this build has no cuda back end");
 #endif
 }
 
 int verb_kernels(int argc, char **argv)
 {
-    struct option_list named = {0};
+    struct option_list named = {};
     const struct option_spec specs[] = {
         {"part", OPTION_LIST, &named, "NAME", .help = "Only this one (repeats): attention, steps."},
     };

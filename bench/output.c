@@ -27,7 +27,7 @@ int output_check(const char *path, struct error *error)
 int output_write(const char *path, struct buf *content, struct error *error)
 {
     errno = ENOMEM;
-    FILE *file = content->failed ? NULL : fopen(path, "we");
+    FILE *file = content->failed ? nullptr : fopen(path, "we");
     bool written = file && fwrite(content->data, 1, content->len, file) == content->len;
     int result = file && !fclose(file) && written ? 0 : cannot_write(path, error);
     buf_free(content);

@@ -3,7 +3,7 @@
 
 #include "common/buf.h"
 
-/* Fails if `path`, which may be NULL, cannot be written. Leaves what it holds alone. */
+/* Fails if `path`, which may be null, cannot be written. Leaves what it holds alone. */
 int output_check(const char *path, struct error *error);
 
 /* Replaces the file, and frees `content`. */

@@ -8,7 +8,7 @@
 #include "router/route/cost.h"
 
 /* Dynamo's queue is opt-in and has no default; this did better than 0 or 8,192. */
-#define DYNAMO_QUEUE_TOKENS 2048
+constexpr int DYNAMO_QUEUE_TOKENS = 2048;
 
 struct standing {
     double requests;       /* in flight */
@@ -220,7 +220,7 @@ static void send(struct peers *peers, struct sim_call *call)
     call->uncached_tokens = worker->uncached_tokens;
     worker->prefill_tokens += call->uncached_tokens;
     count_users(peers, call, 1);
-    index_write(peers->index, call->sample->worker, &call->key, NULL, 0);
+    index_write(peers->index, call->sample->worker, &call->key, nullptr, 0);
 }
 
 static bool must_hold(struct peers *peers)
@@ -233,10 +233,8 @@ static bool must_hold(struct peers *peers)
     return true;
 }
 
-static enum balancer_decision submit(struct balancer *balancer, struct sim_call *call,
-                                     int64_t now_us)
+static enum balancer_decision submit(struct balancer *balancer, struct sim_call *call, int64_t)
 {
-    (void)now_us;
     struct peers *peers = peers_of(balancer);
     if (!must_hold(peers)) {
         send(peers, call);
@@ -251,27 +249,24 @@ static enum balancer_decision submit(struct balancer *balancer, struct sim_call 
     return BALANCER_HELD;
 }
 
-static struct sim_call *next(struct balancer *balancer, int64_t now_us)
+static struct sim_call *next(struct balancer *balancer, int64_t)
 {
-    (void)now_us;
     struct peers *peers = peers_of(balancer);
     if (list_empty(&peers->queue) || must_hold(peers))
-        return NULL;
+        return nullptr;
     struct sim_call *call = CONTAINER_OF(peers->queue.next, struct sim_call, queued);
     list_remove(&call->queued);
     send(peers, call);
     return call;
 }
 
-static void first_token(struct balancer *balancer, struct sim_call *call, int64_t now_us)
+static void first_token(struct balancer *balancer, struct sim_call *call, int64_t)
 {
-    (void)now_us;
     peers_of(balancer)->workers[call->sample->worker].prefill_tokens -= call->uncached_tokens;
 }
 
-static void finish(struct balancer *balancer, struct sim_call *call, int64_t now_us)
+static void finish(struct balancer *balancer, struct sim_call *call, int64_t)
 {
-    (void)now_us;
     count_users(peers_of(balancer), call, -1);
 }
 
@@ -314,10 +309,10 @@ struct balancer *peer_new(const struct balancer_setup *setup, enum peer peer)
     uint32_t count = setup->fleet->workers;
     struct peers *peers = calloc(1, sizeof *peers + count * sizeof(struct standing));
     if (!peers)
-        return NULL;
+        return nullptr;
     bool listens = peer != PEER_SMG && peer != PEER_KUBEAI;
     peers->balancer = (struct balancer){
-        submit, next, first_token, finish, listens ? block : NULL, peers_free, INT64_MAX};
+        submit, next, first_token, finish, listens ? block : nullptr, peers_free, INT64_MAX};
     peers->setup = *setup;
     peers->peer = peer;
     peers->random = setup->seed;
@@ -330,5 +325,5 @@ struct balancer *peer_new(const struct balancer_setup *setup, enum peer peer)
     if (started)
         return &peers->balancer;
     peers_free(&peers->balancer);
-    return NULL;
+    return nullptr;
 }

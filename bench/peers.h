@@ -17,5 +17,5 @@ enum peer {
     PEER_KUBEAI,
 };
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct balancer *peer_new(const struct balancer_setup *setup, enum peer peer);

@@ -14,7 +14,7 @@ int results_init(struct results *results, const struct workload *workload, struc
 void results_free(struct results *results)
 {
     free(results->samples);
-    *results = (struct results){0};
+    *results = (struct results){};
 }
 
 struct sample *results_add(struct results *results, const struct workload *workload, size_t request,

@@ -5,12 +5,12 @@
 
 /* A request is served well if its first token comes within this, and the rest at this pace. Both
  * are divided by the pace's speed. */
-#define GOAL_TTFT_US (2 * SECOND_US)
-#define GOAL_TOKEN_US (100 * MILLISECOND_US)
+constexpr int64_t GOAL_TTFT_US = 2 * SECOND_US;
+constexpr int64_t GOAL_TOKEN_US = 100 * MILLISECOND_US;
 /* Capacity is the highest load at which this share is served well. */
-#define GOAL_SHARE 0.9
+constexpr double GOAL_SHARE = 0.9;
 
-#define SAMPLE_NO_WORKER UINT32_MAX
+constexpr uint32_t SAMPLE_NO_WORKER = UINT32_MAX;
 
 struct sample {
     uint32_t request; /* in the workload */

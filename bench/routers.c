@@ -7,12 +7,12 @@
 
 enum { HELD_MAX = 10000 };
 
-#define SCRAPE_US (50 * MILLISECOND_US)
+constexpr int64_t SCRAPE_US = 50 * MILLISECOND_US;
 /* As in router/upstream/sharing.c: a router publishes at each of its ticks, and at once when it
  * sends a prompt after a tick without one. */
-#define SHARE_US (10 * MILLISECOND_US)
+constexpr int64_t SHARE_US = 10 * MILLISECOND_US;
 /* What is published at once still takes this long through Redis. */
-#define TRANSIT_US MILLISECOND_US
+constexpr int64_t TRANSIT_US = MILLISECOND_US;
 
 struct replica {
     struct route *route;
@@ -96,7 +96,7 @@ static void publish_load(struct routers *routers, struct replica *from, uint32_t
     for (struct replica *to = replicas; to < end; to++) {
         if (to == from)
             continue;
-        struct route_load sum = {0};
+        struct route_load sum = {};
         for (const struct replica *other = replicas; other < end; other++) {
             struct route_load load = other->published[worker];
             load.backlog_us = MAX(load.backlog_us - (now_us - other->published_us), 0);
@@ -164,7 +164,7 @@ static struct sim_call *next(struct balancer *balancer, int64_t now_us)
         int64_t at_us = share(routers, i, now_us);
         balancer->wake_us = MIN(balancer->wake_us, at_us);
     }
-    return NULL;
+    return nullptr;
 }
 
 static void first_token(struct balancer *balancer, struct sim_call *call, int64_t now_us)
@@ -208,7 +208,7 @@ static bool start_replica(struct replica *replica, const struct balancer_setup *
     const struct fleet *fleet = setup->fleet;
     replica->published = calloc(fleet->workers, sizeof *replica->published);
     replica->route = route_new(&(struct route_config){policy, fleet_index_bytes(fleet), HELD_MAX});
-    replica->group = replica->route ? route_group_new(replica->route) : NULL;
+    replica->group = replica->route ? route_group_new(replica->route) : nullptr;
     if (!replica->published || !replica->group)
         return false;
     uint64_t identities = setup->seed;
@@ -226,9 +226,9 @@ struct balancer *routers_new(const struct balancer_setup *setup, enum route_poli
     const struct fleet *fleet = setup->fleet;
     struct routers *routers = calloc(1, sizeof *routers + fleet->routers * sizeof(struct replica));
     if (!routers)
-        return NULL;
+        return nullptr;
     routers->balancer = (struct balancer){
-        submit, next, first_token, finish, fleet->events ? block : NULL, routers_free, 0};
+        submit, next, first_token, finish, fleet->events ? block : nullptr, routers_free, 0};
     routers->setup = *setup;
     routers->random = setup->seed;
     routers->sent = calloc(setup->workload->request_count + 1, sizeof *routers->sent);
@@ -241,5 +241,5 @@ struct balancer *routers_new(const struct balancer_setup *setup, enum route_poli
     if (started)
         return &routers->balancer;
     routers_free(&routers->balancer);
-    return NULL;
+    return nullptr;
 }

@@ -5,5 +5,5 @@
 
 #include "bench/balancer.h"
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct balancer *routers_new(const struct balancer_setup *setup, enum route_policy policy);

@@ -5,10 +5,10 @@
 
 enum { RULE_OURS = 0, RULE_COUNT = 10 };
 
-/* Ending in NULL. A rule is an index into these. */
+/* Ending in null. A rule is an index into these. */
 extern const char *const rule_names[];
 
 /* Whether it is what a leading cache-aware router does as it ships. */
 bool rule_is_shipped_default(int rule);
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct balancer *rule_start(int rule, const struct balancer_setup *setup);

@@ -158,12 +158,12 @@ static bool start_worker(struct sim *sim, uint32_t number)
                                     .context_tokens = fleet->kv_cache_tokens};
     struct engine_config config = {.eviction = fleet->eviction,
                                    .waiting_max = SIZE_MAX,
-                                   .on_mark = sim->balancer->block ? on_mark : NULL,
+                                   .on_mark = sim->balancer->block ? on_mark : nullptr,
                                    .context = worker};
     *worker =
         (struct sim_worker){.step.end_us = INT64_MAX, .balancer = sim->balancer, .number = number};
     worker->backend = timing_new(&limits, sim->scenario->pace.speed);
-    worker->engine = worker->backend ? engine_new(worker->backend, &config) : NULL;
+    worker->engine = worker->backend ? engine_new(worker->backend, &config) : nullptr;
     return worker->engine;
 }
 
@@ -172,8 +172,8 @@ static bool start(struct sim *sim)
     const struct scenario *scenario = sim->scenario;
     const struct fleet *fleet = &scenario->fleet;
     sim->workers = calloc(fleet->workers, sizeof *sim->workers);
-    sim->tokens = reallocarray(NULL, fleet->kv_cache_tokens, sizeof *sim->tokens);
-    sim->marks = reallocarray(NULL, fleet->kv_cache_tokens, sizeof *sim->marks);
+    sim->tokens = reallocarray(nullptr, fleet->kv_cache_tokens, sizeof *sim->tokens);
+    sim->marks = reallocarray(nullptr, fleet->kv_cache_tokens, sizeof *sim->marks);
     sim->balancer =
         rule_start(scenario->rule, &(struct balancer_setup){fleet, sim->workers, scenario->workload,
                                                             scenario->seed});

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#define THINK_US_MAX (60 * SECOND_US)
-#define AGENT_DURATION_US (1800 * SECOND_US)
+constexpr int64_t THINK_US_MAX = 60 * SECOND_US;
+constexpr int64_t AGENT_DURATION_US = 1800 * SECOND_US;
 
 struct reader {
     struct workload *workload;
@@ -97,7 +97,7 @@ static void spread_ticks(struct workload *workload)
 
 static struct reader reader_open(struct workload *workload)
 {
-    *workload = (struct workload){0};
+    *workload = (struct workload){};
     return (struct reader){.workload = workload};
 }
 

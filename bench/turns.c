@@ -28,14 +28,14 @@ struct turns {
 static const struct jvalue *call_router(struct turns *turns, const char *path,
                                         struct client_call *call, struct error *error)
 {
-    struct buf url = {0};
+    struct buf url = {};
     struct str base = str_from(turns->url);
     base.len -= base.len && base.data[base.len - 1] == '/';
     buf_printf(&url, "%.*s%s", STR_FMT(base), path);
     call->url = buf_cstr(&url);
     call->token = buf_str(&turns->key);
     const struct jvalue *reply = client_call(call, error)
-                                     ? NULL
+                                     ? nullptr
                                      : jreader_parse(turns->reader, buf_str(&call->reply), error);
     buf_free(&call->reply);
     buf_free(&url);
@@ -46,7 +46,7 @@ static int find_model(struct turns *turns, struct error *error)
 {
     if (turns->model)
         return 0;
-    const struct jvalue *list = call_router(turns, "/v1/models", &(struct client_call){0}, error);
+    const struct jvalue *list = call_router(turns, "/v1/models", &(struct client_call){}, error);
     if (!list)
         return error_wrap(error, "--url");
     buf_put(&turns->listed_model,
@@ -63,12 +63,12 @@ static json_t *message_of(const char *role, struct str content)
 
 static json_t *system_message(const struct turns *turns, bool stamped)
 {
-    struct buf text = {0};
+    struct buf text = {};
     if (stamped) {
         int64_t now_us = clock_unix_us();
         char stamp[WORD_BYTES];
         strftime(stamp, sizeof stamp, "%FT%T",
-                 gmtime_r(&(time_t){now_us / SECOND_US}, &(struct tm){0}));
+                 gmtime_r(&(time_t){now_us / SECOND_US}, &(struct tm){}));
         buf_printf(&text, "%s.%06" PRId64 "Z\n", stamp, now_us % SECOND_US);
     }
     body_put_words(&text, turns->seed, (size_t)turns->prefix_tokens);
@@ -82,13 +82,13 @@ static int ask_router(const struct turns *turns, const char *id, int64_t reply_u
                       struct error *error)
 {
     struct admin_page page = {turns->admin.address, .token_file = turns->admin.token_file};
-    struct buf path = {0};
+    struct buf path = {};
     buf_printf(&path, "/requests/%s", id);
     int result = admin_page_get(&page, buf_cstr(&path), error);
     if (!result && !jvalue_get(page.root, "delivered_cached_tokens"))
         result = error_set(error, "the engine does not report cached tokens");
     if (!result) {
-        json_t *turn = json_loadb(page.text.data, page.text.len, 0, NULL);
+        json_t *turn = json_loadb(page.text.data, page.text.len, 0, nullptr);
         json_object_set_new(turn, "reply_seconds", json_real((double)reply_us / SECOND_US));
         json_array_append_new(played, turn);
     }
@@ -99,7 +99,7 @@ static int ask_router(const struct turns *turns, const char *id, int64_t reply_u
 
 static int play_turn(struct turns *turns, json_t *messages, json_t *played, struct error *error)
 {
-    struct buf question = {0}, body = {0};
+    struct buf question = {}, body = {};
     body_put_words(&question, turns->seed + json_array_size(messages), QUESTION_WORDS);
     buf_put(&question, STR("?"));
     json_array_append_new(messages, message_of("user", str_trim(buf_str(&question))));
@@ -194,7 +194,7 @@ static int run(struct turns *turns, json_t *results, struct error *error)
 
 int verb_turns(int argc, char **argv)
 {
-    struct turns turns = {0};
+    struct turns turns = {};
     const struct option_spec specs[] = {
         {"url", OPTION_TEXT, &turns.url, "URL", "http://127.0.0.1:8080", .help = "The router."},
         ADMIN_PAGE_OPTIONS(turns.admin),

@@ -9,7 +9,7 @@ void workload_free(struct workload *workload)
 {
     free(workload->passages);
     free(workload->requests);
-    *workload = (struct workload){0};
+    *workload = (struct workload){};
 }
 
 /* Returns the array with room for one more, and sets `failed` if there is none. */
@@ -19,7 +19,7 @@ static void *grown(struct workload *workload, void *items, size_t count, size_t 
     if (count < *capacity)
         return items;
     size_t wanted = MAX(2 * *capacity, 256);
-    void *larger = wanted <= UINT32_MAX ? reallocarray(items, wanted, item_bytes) : NULL;
+    void *larger = wanted <= UINT32_MAX ? reallocarray(items, wanted, item_bytes) : nullptr;
     workload->failed |= !larger;
     *capacity = larger ? wanted : *capacity;
     return larger ? larger : items;
@@ -45,7 +45,7 @@ uint32_t workload_add_passage(struct workload *workload, uint32_t parent, uint64
                               uint32_t tokens, enum passage_role role)
 {
     if (!workload->passage_count)
-        push_passage(workload, (struct passage){0});
+        push_passage(workload, (struct passage){});
     if (workload->failed)
         return PASSAGE_ROOT;
     uint32_t end_tokens = workload->passages[parent].end_tokens + tokens;

@@ -45,7 +45,7 @@ struct workload {
     bool failed;
 };
 
-/* The built-in workloads, ending in NULL. */
+/* The built-in workloads, ending in null. */
 extern const char *const workload_names[];
 /* One line on what it is. */
 const char *workload_describe(int kind);

@@ -7,7 +7,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 
-#define COMPLAINT_INTERVAL_US (60 * SECOND_US)
+constexpr int64_t COMPLAINT_INTERVAL_US = 60 * SECOND_US;
 /* A silent connection is given up after 2 s, and clocks differ a little. */
 enum { UNHEARD_MARGIN_MS = 5000 };
 
@@ -68,7 +68,7 @@ static void complain(struct affinity *affinity, const char *problem)
 void affinity_drop_tables(struct affinity *affinity, uint64_t worker)
 {
     struct word prompts, responses;
-    redis_command(&affinity->commands, NULL, 0,
+    redis_command(&affinity->commands, nullptr, 0,
                   REDIS_WORDS(STR("DEL"), table_name(&prompts, &tables[0], worker),
                               table_name(&responses, &tables[1], worker)));
 }
@@ -111,11 +111,11 @@ static void trim_table(struct redis *redis, const struct table *table, struct st
     number(&rank, -1 - table->records_max);
     number(&oldest, now_ms - table->age_max_ms);
     number(&lifetime, table->age_max_ms);
-    redis_command(redis, NULL, 0,
+    redis_command(redis, nullptr, 0,
                   REDIS_WORDS(STR("ZREMRANGEBYRANK"), name, STR("0"), str_from(rank.text)));
-    redis_command(redis, NULL, 0,
+    redis_command(redis, nullptr, 0,
                   REDIS_WORDS(STR("ZREMRANGEBYSCORE"), name, STR("-inf"), str_from(oldest.text)));
-    redis_command(redis, NULL, 0, REDIS_WORDS(STR("PEXPIRE"), name, str_from(lifetime.text)));
+    redis_command(redis, nullptr, 0, REDIS_WORDS(STR("PEXPIRE"), name, str_from(lifetime.text)));
 }
 
 /* By worker, then in the order sent, which is that of their blocks in memory. */
@@ -161,9 +161,8 @@ void affinity_publish(struct affinity *affinity, struct holding *holdings, size_
     redis_flush(redis);
 }
 
-static void on_tables_loaded(struct redis *redis, const redisReply *reply, uint64_t tag)
+static void on_tables_loaded(struct redis *redis, const redisReply *, uint64_t)
 {
-    (void)reply, (void)tag;
     of_commands(redis)->loaded = true;
 }
 
@@ -202,9 +201,8 @@ static void on_commands_down(struct redis *redis, const char *why)
     go_down(of_commands(redis), why);
 }
 
-static void on_subscribed(struct redis *redis, const redisReply *reply, uint64_t tag)
+static void on_subscribed(struct redis *redis, const redisReply *reply, uint64_t)
 {
-    (void)tag;
     if (reply->type == REDIS_REPLY_ERROR) {
         redis_give_up(redis, reply);
         return;
@@ -235,7 +233,7 @@ static void on_update(struct redis *redis, struct str payload)
 int affinity_start(struct affinity *affinity, uv_loop_t *loop, const char *url,
                    const char *password_path, struct error *error)
 {
-    static const struct redis_events commands = {on_commands_up, on_commands_down, NULL};
+    static const struct redis_events commands = {on_commands_up, on_commands_down, nullptr};
     static const struct redis_events subscription = {on_subscription_up, on_subscription_down,
                                                      on_update};
     if (redis_server_parse(&affinity->server, url, password_path, error))

@@ -3,7 +3,7 @@
 
 #include "cluster/records.h"
 
-#define LEASE_US (2 * SECOND_US)
+constexpr int64_t LEASE_US = 2 * SECOND_US;
 enum { LEASES_MAX = 256 };
 
 struct lease {

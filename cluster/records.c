@@ -6,7 +6,7 @@
 #include "proto/affinity.pb-c.h"
 
 /* Far above any real load, and low enough that sums over routers cannot overflow. */
-#define FIGURE_MAX (UINT64_C(1) << 40)
+constexpr uint64_t FIGURE_MAX = UINT64_C(1) << 40;
 enum { IN_FLIGHT_MAX = 1 << 20 };
 
 static void pack(struct buf *out, const ProtobufCMessage *message)
@@ -94,11 +94,11 @@ static bool deliver_holding(struct records_reader *reader, const Warmpath__Affin
 bool records_read_holding(struct records_reader *reader, struct str bytes)
 {
     Warmpath__Affinity *record =
-        warmpath__affinity__unpack(NULL, bytes.len, (const uint8_t *)bytes.data);
+        warmpath__affinity__unpack(nullptr, bytes.len, (const uint8_t *)bytes.data);
     if (!record)
         return false;
     bool valid = deliver_holding(reader, record);
-    warmpath__affinity__free_unpacked(record, NULL);
+    warmpath__affinity__free_unpacked(record, nullptr);
     return valid;
 }
 
@@ -127,7 +127,7 @@ static void deliver_loads(struct records_reader *reader, const Warmpath__RouterU
 bool records_read_update(struct records_reader *reader, struct str bytes)
 {
     Warmpath__RouterUpdate *update =
-        warmpath__router_update__unpack(NULL, bytes.len, (const uint8_t *)bytes.data);
+        warmpath__router_update__unpack(nullptr, bytes.len, (const uint8_t *)bytes.data);
     if (!update)
         return false;
     bool valid = update->version == RECORDS_VERSION;
@@ -137,6 +137,6 @@ bool records_read_update(struct records_reader *reader, struct str bytes)
                 reader, (struct str){(const char *)update->sent[i].data, update->sent[i].len});
         deliver_loads(reader, update);
     }
-    warmpath__router_update__free_unpacked(update, NULL);
+    warmpath__router_update__free_unpacked(update, nullptr);
     return valid;
 }

@@ -6,7 +6,7 @@
 #include "common/secret.h"
 
 enum { TICK_MS = 500, WORDS_MAX = 8, UNSENT_BYTES_MAX = 32 * 1024 * 1024 };
-#define SILENCE_US (2 * SECOND_US)
+constexpr int64_t SILENCE_US = 2 * SECOND_US;
 /* Sixteen times the longest table. hiredis allocates for as many elements as an array claims, and
  * visits each to free it, which for two thousand million stops the loop for seconds. */
 enum { ELEMENTS_MAX = 1 << 20 };
@@ -134,7 +134,7 @@ static void on_data(struct wire *wire, struct str data)
     wire_set_deadline(wire, SILENCE_US);
     redisReaderFeed(redis->reader, data.data, data.len);
     while (!wire->closing) {
-        void *reply = NULL;
+        void *reply = nullptr;
         if (redisReaderGetReply(redis->reader, &reply) != REDIS_OK)
             wire_close(wire, UV_EPROTO);
         if (!reply)
@@ -156,7 +156,7 @@ static void on_closed(struct wire *wire)
 {
     struct redis *redis = CONTAINER_OF(wire, struct redis, wire);
     redisReaderFree(redis->reader);
-    redis->reader = NULL;
+    redis->reader = nullptr;
     redis->up = false;
     buf_free(&redis->awaited);
     if (!redis->stopped)
@@ -174,7 +174,7 @@ static void limit_arrays(struct redis *redis)
 static void *create_array(const redisReadTask *task, int elements)
 {
     const redisReplyObjectFunctions *stock = task->privdata;
-    return elements <= ELEMENTS_MAX ? stock->createArray(task, elements) : NULL;
+    return elements <= ELEMENTS_MAX ? stock->createArray(task, elements) : nullptr;
 }
 
 static void limit_arrays(struct redis *redis)
@@ -194,7 +194,7 @@ static void on_tick(uv_timer_t *timer)
                                               .on_closed = on_closed};
     struct redis *redis = CONTAINER_OF(timer, struct redis, timer);
     if (redis->reader) {
-        redis_command(redis, NULL, 0, REDIS_WORDS(STR("PING")));
+        redis_command(redis, nullptr, 0, REDIS_WORDS(STR("PING")));
         redis_flush(redis);
     } else if ((redis->reader = redisReaderCreate())) {
         limit_arrays(redis);
@@ -217,7 +217,7 @@ void redis_start(struct redis *redis, uv_loop_t *loop, const struct redis_server
 void redis_stop(struct redis *redis)
 {
     redis->stopped = true;
-    uv_close((uv_handle_t *)&redis->timer, NULL);
+    uv_close((uv_handle_t *)&redis->timer, nullptr);
     if (redis->reader)
         wire_close(&redis->wire, UV_ECANCELED);
 }

@@ -51,7 +51,7 @@ void redis_start(struct redis *redis, uv_loop_t *loop, const struct redis_server
 void redis_stop(struct redis *redis);
 
 /* Queues a command for the next flush. It is dropped while Redis is down, and its reply may never
- * come. `on_reply` may be NULL. */
+ * come. `on_reply` may be null. */
 void redis_command(struct redis *redis, redis_reply_fn *on_reply, uint64_t tag,
                    const struct str *words, size_t count);
 void redis_flush(struct redis *redis);

@@ -5,7 +5,7 @@
 #include "common/random.h"
 
 /* No member carries much more than this many times the mean. */
-#define LOAD_BOUND 1.125
+constexpr double LOAD_BOUND = 1.125;
 
 enum { GUESSES = 3 };
 
@@ -57,7 +57,7 @@ void ring_remove(struct ring *ring, uint32_t member)
 void ring_free(struct ring *ring)
 {
     free(ring->points);
-    *ring = (struct ring){0};
+    *ring = (struct ring){};
 }
 
 size_t ring_find(const struct ring *ring, uint64_t key)

@@ -10,13 +10,13 @@ enum { CAPACITY_MIN = 192, FILE_READ_BYTES = 64 * 1024 };
 char *buf_grow(struct buf *buf, size_t count)
 {
     if (buf->failed)
-        return NULL;
+        return nullptr;
 
     size_t capacity = MAX(MAX(buf->len + count, 2 * buf->capacity), (size_t)CAPACITY_MIN);
-    char *data = count < SIZE_MAX / 4 ? realloc(buf->data, capacity + BUF_PADDING) : NULL;
+    char *data = count < SIZE_MAX / 4 ? realloc(buf->data, capacity + BUF_PADDING) : nullptr;
     if (!data) {
         buf->failed = true;
-        return NULL;
+        return nullptr;
     }
     buf->data = data;
     buf->capacity = capacity;
@@ -79,5 +79,5 @@ int buf_read_file(struct buf *buf, const char *path, struct error *error)
 void buf_free(struct buf *buf)
 {
     free(buf->data);
-    *buf = (struct buf){0};
+    *buf = (struct buf){};
 }

@@ -19,7 +19,7 @@ struct buf {
 /* The rare half of buf_reserve(). */
 char *buf_grow(struct buf *buf, size_t count);
 
-/* Makes room for `count` more bytes and returns where they go, or NULL. Leaves `len` alone. */
+/* Makes room for `count` more bytes and returns where they go, or null. Leaves `len` alone. */
 static inline char *buf_reserve(struct buf *buf, size_t count)
 {
     bool fits = !buf->failed && buf->data && count <= buf->capacity - buf->len;
@@ -29,7 +29,7 @@ static inline char *buf_reserve(struct buf *buf, size_t count)
 /* Inlined, since heads are written in dozens of small pieces of known length. */
 static inline void buf_append(struct buf *buf, const void *data, size_t len)
 {
-    char *room = len ? buf_reserve(buf, len) : NULL;
+    char *room = len ? buf_reserve(buf, len) : nullptr;
     if (room) {
         memcpy(room, data, len);
         buf->len += len;

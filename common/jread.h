@@ -3,7 +3,7 @@
  *   {"a": [1, 2], "b": "x"}   ->   object | a: array | 1 | 2 | b: string
  *                          span:     5         3       1   1       1
  *
- * Members keep their order, and numbers their spelling. Every accessor takes NULL for a missing
+ * Members keep their order, and numbers their spelling. Every accessor takes null for a missing
  * value, so lookups chain without checks. */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 enum { JREAD_DEPTH_MAX = 128, JREAD_VALUES_MAX = 4 * 1024 * 1024, JREAD_SKIM_BYTES = 256 };
 
-enum __attribute__((packed)) jvalue_type {
+enum jvalue_type : uint8_t {
     JVALUE_NULL,
     JVALUE_FALSE,
     JVALUE_TRUE,
@@ -41,7 +41,7 @@ struct jreader;
 struct jreader *jreader_new(void);
 void jreader_free(struct jreader *reader);
 
-/* Each returns the root, an object or an array, or NULL with `error` set. A leading BOM is skipped.
+/* Each returns the root, an object or an array, or null with `error` set. A leading BOM is skipped.
  * `borrow` copies nothing: the values point into `text`, which must outlive them. */
 const struct jvalue *jreader_borrow(struct jreader *reader, const struct buf *text,
                                     struct error *error);
@@ -81,30 +81,30 @@ static inline bool jvalue_is(const struct jvalue *value, enum jvalue_type type)
 
 static inline const struct jvalue *jvalue_first(const struct jvalue *parent)
 {
-    return parent && parent->span > 1 ? parent + 1 : NULL;
+    return parent && parent->span > 1 ? parent + 1 : nullptr;
 }
 
 static inline const struct jvalue *jvalue_next(const struct jvalue *parent,
                                                const struct jvalue *child)
 {
-    return child + child->span < parent + parent->span ? child + child->span : NULL;
+    return child + child->span < parent + parent->span ? child + child->span : nullptr;
 }
 
-/* NULL if the member is missing or null. Of duplicates the last counts, as in the engines. */
+/* Null if the member is missing or null. Of duplicates the last counts, as in the engines. */
 static inline const struct jvalue *jvalue_get(const struct jvalue *object, const char *key)
 {
-    const struct jvalue *found = NULL;
+    const struct jvalue *found = nullptr;
     struct str wanted = str_from(key);
-    JVALUE_EACH (member, jvalue_is(object, JVALUE_OBJECT) ? object : NULL)
+    JVALUE_EACH (member, jvalue_is(object, JVALUE_OBJECT) ? object : nullptr)
         if (str_equal(member->key, wanted))
             found = member;
-    return jvalue_is(found, JVALUE_NULL) ? NULL : found;
+    return jvalue_is(found, JVALUE_NULL) ? nullptr : found;
 }
 
-/* {NULL, 0} unless it is a string. */
+/* {nullptr, 0} unless it is a string. */
 static inline struct str jvalue_text(const struct jvalue *value)
 {
-    struct str none = {NULL, 0};
+    struct str none = {nullptr, 0};
     return jvalue_is(value, JVALUE_STRING) ? value->text : none;
 }
 

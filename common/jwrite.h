@@ -5,5 +5,5 @@
 
 #include "common/buf.h"
 
-/* Appends `value` compactly and releases it. NULL, a failed json_pack(), marks `buf` as failed. */
+/* Appends `value` compactly and releases it. Null, a failed json_pack(), marks `buf` as failed. */
 void jwrite_take(struct buf *buf, json_t *value);

@@ -9,8 +9,8 @@
 
 enum { MESSAGE_BYTES_MAX = 1024 };
 
-const char *const log_level_names[] = {"error", "warn", "info", "debug", NULL};
-const char *const log_format_names[] = {"text", "json", NULL};
+const char *const log_level_names[] = {"error", "warn", "info", "debug", nullptr};
+const char *const log_format_names[] = {"text", "json", nullptr};
 
 static enum log_level threshold = LOG_LEVEL_INFO;
 static enum log_format line_format = LOG_FORMAT_TEXT;

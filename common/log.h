@@ -5,7 +5,7 @@
 
 enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARN, LOG_LEVEL_INFO, LOG_LEVEL_DEBUG };
 
-/* The levels' names, ending in NULL: the choices of `--log-level`. */
+/* The levels' names, ending in null: the choices of `--log-level`. */
 extern const char *const log_level_names[];
 
 enum log_format { LOG_FORMAT_TEXT, LOG_FORMAT_JSON };

@@ -26,7 +26,8 @@ static int choice_index(const char *const *choices, const char *text)
 
 static int set_bool(const struct option_spec *spec, const char *text, struct error *error)
 {
-    static const char *const words[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
+    static const char *const words[] = {"false", "true", "no", "yes",  "off",
+                                        "on",    "0",    "1",  nullptr};
     int index = choice_index(words, text);
     if (index < 0)
         return error_set(error, "'%s' is neither true nor false", text);
@@ -41,7 +42,7 @@ static int set_choice(const struct option_spec *spec, const char *text, struct e
         *(int *)spec->value = index;
         return 0;
     }
-    struct buf known = {0};
+    struct buf known = {};
     for (size_t i = 0; spec->choices[i]; i++)
         buf_printf(&known, "%s%s", i ? ", " : "", spec->choices[i]);
     error_set(error, "'%s' is not one of %s", text, buf_cstr(&known));
@@ -74,7 +75,7 @@ static int set_real(const struct option_spec *spec, const char *text, struct err
 
 static int set_duration(const struct option_spec *spec, const char *text, struct error *error)
 {
-    static const char *const units[] = {"us", "ms", "s", "m", "h", NULL};
+    static const char *const units[] = {"us", "ms", "s", "m", "h", nullptr};
     static const double unit_us[] = {1, 1e3, 1e6, 60e6, 3600e6};
     const double year_us = 365 * 24 * 3600e6;
 

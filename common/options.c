@@ -67,7 +67,7 @@ static const struct option_spec *find_spec(struct parse *parse, enum source sour
     const char *prefix = source == SOURCE_FLAG ? "--" : source == SOURCE_FILE ? "" : "WARMPATH_";
     error_set(parse->error, "unknown option %s%.*s; did you mean %s%s?", prefix,
               STR_FMT(str_clip(name, NAME_BYTES_MAX)), prefix, spelt);
-    return NULL;
+    return nullptr;
 }
 
 static int assign(struct parse *parse, const struct option_spec *spec, enum source source,
@@ -101,7 +101,7 @@ static int read_flags(struct parse *parse, int argc, char **argv)
         }
 
         struct str value = str_skip(word, 2), name = str_cut(&value, '=');
-        const struct option_spec *spec = NULL;
+        const struct option_spec *spec = nullptr;
         if (!str_is(name, "config") && !(spec = find_spec(parse, SOURCE_FLAG, name)))
             return -1;
         if (!strchr(argv[i], '=')) {
@@ -174,7 +174,7 @@ static int read_yaml_scalar(struct parse *parse, struct yaml_reader *reader, str
     if (!spec)
         return (reader->spec = find_spec(parse, SOURCE_FILE, text)) ? 0 : -1;
     if (!reader->in_list)
-        reader->spec = NULL;
+        reader->spec = nullptr;
     if (text.len && assign(parse, spec, SOURCE_FILE, text))
         return error_wrap(parse->error, "%s", spec->name);
     return 0;
@@ -214,7 +214,7 @@ static int read_yaml(struct parse *parse, struct str text)
         return error_set(parse->error, "out of memory");
     yaml_parser_set_input_string(&parser, (const unsigned char *)text.data, text.len);
 
-    struct yaml_reader reader = {0};
+    struct yaml_reader reader = {};
     int result = 0;
     size_t line = 0;
     for (bool ended = false; !ended && !result;) {
@@ -236,7 +236,7 @@ static int read_yaml(struct parse *parse, struct str text)
 
 static int read_config(struct parse *parse)
 {
-    struct buf text = {0};
+    struct buf text = {};
     int result = buf_read_file(&text, parse->options->config_path, parse->error);
     if (!result && text.len > CONFIG_BYTES_MAX)
         result = error_set(parse->error, "%s is over 1 MiB", parse->options->config_path);
@@ -282,7 +282,7 @@ enum options_result options_parse(struct options *options, int argc, char **argv
         return OPTIONS_ANSWERED;
     }
 
-    options->config_path = NULL;
+    options->config_path = nullptr;
     struct parse parse = {.options = options, .error = error};
     if (read_flags(&parse, argc, argv) || read_variables(&parse) ||
         (options->config_path && read_config(&parse)))
@@ -310,7 +310,7 @@ void options_parse_or_exit(struct options *options, int argc, char **argv)
 static void list_free(struct option_list *list)
 {
     free(list->items);
-    *list = (struct option_list){0};
+    *list = (struct option_list){};
 }
 
 void options_free(struct options *options)

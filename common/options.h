@@ -8,7 +8,7 @@
 #include "common/error.h"
 
 enum option_type {
-    OPTION_TEXT,     /* const char *, NULL if unset */
+    OPTION_TEXT,     /* const char *, null if unset */
     OPTION_LIST,     /* struct option_list: repeats; comma-separated in a variable */
     OPTION_BOOL,     /* bool: `--name` or `--name=false` */
     OPTION_INT,      /* int64_t within [min, max] */
@@ -27,10 +27,10 @@ struct option_spec {
     enum option_type type;
     void *value;
     const char *argument; /* its name in the help, such as "URL" */
-    const char *initial;  /* the default, as a user would write it; NULL leaves `value` alone */
+    const char *initial;  /* the default, as a user would write it; null leaves `value` alone */
     const char *help;
     int64_t min, max;
-    const char *const *choices; /* ends in NULL */
+    const char *const *choices; /* ends in null */
 };
 
 struct options {
@@ -39,11 +39,11 @@ struct options {
     const char *examples;
     const struct option_spec *specs;
     size_t count;
-    struct option_list *operands; /* takes arguments that are not flags; NULL refuses them */
+    struct option_list *operands; /* takes arguments that are not flags; null refuses them */
     /* For a client that runs beside a server: variables that it does not know, and WARMPATH_CONFIG,
      * are the server's. */
     bool shares_variables;
-    const char *config_path;  /* out: the file that was read, or NULL */
+    const char *config_path;  /* out: the file that was read, or null */
     struct option_list owned; /* the parser's own: memory that values point into */
 };
 

@@ -16,7 +16,7 @@ char *printable_copy(char *out, size_t size, struct str text)
         int32_t code;
         ssize_t bytes = utf8proc_iterate((const uint8_t *)text.data, (ssize_t)text.len, &code);
         struct str piece = bytes < 0 || code == 0xfffe || code == 0xffff ? STR("?")
-                           : is_control(code)                            ? STR(" ")
+                           : is_control(code) ? STR(" ")
                                               : (struct str){text.data, (size_t)bytes};
         if (len + piece.len >= size)
             break;

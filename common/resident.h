@@ -8,12 +8,12 @@
 #include "common/base.h"
 
 /* Zeroed now and on huge pages, since page faults and TLB misses would otherwise outweigh the work.
- * Release it with free(). NULL when out of memory. */
+ * Release it with free(). Null when out of memory. */
 static inline void *resident_alloc(size_t bytes)
 {
     void *memory;
     if (posix_memalign(&memory, 2 * MIB, bytes))
-        return NULL;
+        return nullptr;
     madvise(memory, bytes, MADV_HUGEPAGE);
     return memset(memory, 0, bytes);
 }

@@ -3,7 +3,7 @@
 
 #include "common/buf.h"
 
-/* Reads a file of one line, without its BOM and surrounding white space. A NULL path leaves
+/* Reads a file of one line, without its BOM and surrounding white space. A null path leaves
  * `secret` empty. */
 int secret_read(struct buf *secret, const char *path, struct error *error);
 

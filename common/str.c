@@ -13,9 +13,9 @@ struct str str_trim(struct str text)
 
 struct str str_cut(struct str *rest, char separator)
 {
-    const char *found = rest->len ? memchr(rest->data, separator, rest->len) : NULL;
+    const char *found = rest->len ? memchr(rest->data, separator, rest->len) : nullptr;
     struct str head = {rest->data, found ? (size_t)(found - rest->data) : rest->len};
-    *rest = str_skip(*rest, head.len + (found != NULL));
+    *rest = str_skip(*rest, head.len + (found != nullptr));
     return head;
 }
 

@@ -10,9 +10,17 @@ FLAGS_release := -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 FLAGS_asan := $(CHECKED)
 FLAGS_tsan := -fsanitize=thread
 FLAGS_fuzz := $(CHECKED) -fsanitize=fuzzer-no-link
+
+GCC_MIN := 16
+# libFuzzer and the linters. Older ones do not read C23.
+CLANG_VERSION := 22
 ifeq ($(VARIANT),fuzz)
-override CC := clang
-override CXX := clang++
+override CC := clang-$(CLANG_VERSION)
+override CXX := clang++-$(CLANG_VERSION)
+else
+# Naming one member of a union must zero the rest, which GCC otherwise leaves as it was.
+DIALECT := -fzero-init-padding-bits=unions
+COMPILERS := compilers
 endif
 
 PACKAGES := libuv hiredis libxxhash libprotobuf-c simdjson jansson yaml-0.1 libcurl libpcre2-8 \
@@ -31,7 +39,7 @@ endif
 INCLUDES := -I. -isystem $(GENERATED) -D_GNU_SOURCE \
 	$(patsubst -I%,-isystem %,$(call package_flags,--cflags) $(LLHTTP_FLAGS))
 WARNINGS := -Wall -Wextra -Werror
-COMPILE = $(CPPFLAGS) $(INCLUDES) $(CFLAGS) $(FLAGS_$(VARIANT)) -pthread -MD -MP
+COMPILE = $(DIALECT) $(CPPFLAGS) $(INCLUDES) $(CFLAGS) $(FLAGS_$(VARIANT)) -pthread -MD -MP
 LIBS := -Wl,--as-needed $(call package_flags,--libs) -lstdc++ -lm -pthread
 LINK = $(CC) $(CFLAGS) $(FLAGS_$(VARIANT)) $(LDFLAGS) -o $@ $^ $(LIBS)
 
@@ -55,9 +63,6 @@ $(OUT)/lib/bench.a: $(call library,bench)
 # simdjson's own assertions are an eighth of a skim. The checked variants keep them.
 build/obj/common/jread.o: CPPFLAGS += -DNDEBUG
 
-# The assembler includes these, which the compiler's list of dependencies does not show.
-$(OUT)/obj/router/insight/dashboard.o: $(wildcard router/insight/dashboard/*)
-
 # What each top folder may use, in link order.
 USES_common := $(OUT)/lib/common.a
 USES_proto := $(OUT)/lib/proto.a $(USES_common)
@@ -70,8 +75,15 @@ USES_bench := $(OUT)/lib/bench.a $(OUT)/lib/worker.a $(USES_router)
 
 PROGRAMS := $(addprefix $(OUT)/,warmpath warmpath-router warmpath-worker warmpath-bench)
 
-.PHONY: all
+.PHONY: all compilers
 all: $(PROGRAMS)
+
+compilers:
+	@for compiler in '$(CC)' '$(CXX)'; do \
+		[ "$$(echo __GNUC__ | $$compiler -E -P - 2>/dev/null)" -ge $(GCC_MIN) ] 2>/dev/null || { \
+			echo "Warmpath needs GCC $(GCC_MIN) or later, which $$compiler is not. Name one with CC= and CXX=." >&2; \
+			exit 1; }; \
+	done
 
 $(OUT)/warmpath: $(call objects,router/cli/main.c) $(USES_router)
 $(OUT)/warmpath-router: $(call objects,router/main.c) $(USES_router)
@@ -86,22 +98,22 @@ $(OUT)/lib/%.a:
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
-$(OUT)/obj/%.o: %.c | $(PROTO_HEADERS)
+$(OUT)/obj/%.o: %.c | $(PROTO_HEADERS) $(COMPILERS)
 	@echo "  cc    $<"
 	@mkdir -p $(@D)
 	@$(CC) -std=gnu23 $(WARNINGS) $(COMPILE) -c -o $@ $<
 
-$(OUT)/obj/%.o: %.cpp
+$(OUT)/obj/%.o: %.cpp | $(COMPILERS)
 	@echo "  c++   $<"
 	@mkdir -p $(@D)
 	@$(CXX) -std=gnu++23 $(WARNINGS) $(COMPILE) -c -o $@ $<
 
-$(OUT)/obj/generated/%.o: $(GENERATED)/%.c | $(PROTO_HEADERS)
+$(OUT)/obj/generated/%.o: $(GENERATED)/%.c | $(PROTO_HEADERS) $(COMPILERS)
 	@mkdir -p $(@D)
 	@$(CC) $(WARNINGS) $(COMPILE) -c -o $@ $<
 
 # Not our code, so not held to our warnings.
-$(OUT)/obj/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
+$(OUT)/obj/llhttp/%.o: $(LLHTTP_SOURCES)/%.c | $(COMPILERS)
 	@mkdir -p $(@D)
 	@$(CC) $(COMPILE) -c -o $@ $<
 

@@ -3,6 +3,8 @@
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
 # The first with cudaGetDriverEntryPointByVersion().
 NVCC_MIN := 12.5
+# nvcc refuses a GCC newer than it knows, as CUDA 13.0 does GCC 16, so it gets the distribution's.
+NVCC_CCBIN ?= $(or $(wildcard /usr/bin/g++),$(CXX))
 
 ifeq ($(CUDA),no)
 CUDA_LEFT_OUT := CUDA=no
@@ -55,7 +57,7 @@ $(OUT)/lib/bench.a: $(call objects,$(CUDA_BENCH_SOURCES))
 build/cuda/%.o: %.cu
 	@echo "  nvcc  $<"
 	@mkdir -p $(@D)
-	@$(NVCC) -std=c++20 -O3 -I. $(CUDA_TARGETS) -Werror=all-warnings \
+	@$(NVCC) -ccbin $(NVCC_CCBIN) -std=c++20 -O3 -I. $(CUDA_TARGETS) -Werror=all-warnings \
 		-Xcompiler=-fPIC,-Wall,-Wextra,-Werror -MMD -MP -c -o $@ $<
 
 -include $(CUDA_OBJECTS:.o=.d)

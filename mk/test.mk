@@ -67,14 +67,14 @@ FORMATTED := $(foreach kind,c h cpp cu cuh,$(call find,$(CODE_FOLDERS),*.$(kind)
 TIDIED := $(filter-out $(UNBUILT_SOURCES),$(filter %.c,$(FORMATTED)))
 TYPED := $(filter-out tests/%,$(call find,$(CODE_FOLDERS) scripts,*.py))
 
-lint: $(VENV)/installed
+lint: $(VENV)/installed test-packages
 	@$(MAKE) lint-c lint-python
 
 lint-c: $(TIDIED:%=%.tidy)
-	clang-format --dry-run --Werror $(FORMATTED)
+	clang-format-$(CLANG_VERSION) --dry-run --Werror $(FORMATTED)
 
 %.c.tidy: $(PROTO_HEADERS)
-	@clang-tidy --quiet $*.c -- -std=gnu23 $(INCLUDES) 2>/dev/null
+	@clang-tidy-$(CLANG_VERSION) --quiet $*.c -- -std=gnu23 $(INCLUDES) 2>/dev/null
 
 lint-python:
 	$(VENV)/bin/ruff check .
@@ -82,5 +82,5 @@ lint-python:
 	$(if $(TYPED),$(VENV)/bin/mypy $(TYPED))
 
 format:
-	clang-format -i $(FORMATTED)
+	clang-format-$(CLANG_VERSION) -i $(FORMATTED)
 	$(VENV)/bin/ruff format .

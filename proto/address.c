@@ -12,7 +12,7 @@
 int address_check_form(const char *text, struct error *error)
 {
     const char *colon = strrchr(text, ':');
-    char *end = NULL;
+    char *end = nullptr;
     long port = colon ? strtol(colon + 1, &end, 10) : -1;
     if (port < 0 || port > UINT16_MAX || end == colon + 1 || *end)
         return error_set(error, "'%s' is not HOST:PORT", text);
@@ -31,10 +31,10 @@ int address_parse(struct sockaddr_storage *address, const char *text, struct err
     snprintf(host, sizeof host, "%.*s", STR_FMT(name));
 
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE}, *found;
-    int code = getaddrinfo(name.len ? host : NULL, colon + 1, &hints, &found);
+    int code = getaddrinfo(name.len ? host : nullptr, colon + 1, &hints, &found);
     if (code)
         return error_set(error, "cannot resolve '%s': %s", host, gai_strerror(code));
-    *address = (struct sockaddr_storage){0};
+    *address = (struct sockaddr_storage){};
     memcpy(address, found->ai_addr, found->ai_addrlen);
     freeaddrinfo(found);
     return 0;

@@ -38,7 +38,7 @@ enum api api_from_path(struct str path)
 struct str api_response_id(struct str path)
 {
     const char *prefix = apis[API_STORED_RESPONSE].path;
-    struct str none = {0};
+    struct str none = {};
     if (!str_starts(path, prefix))
         return none;
     struct str action = str_skip(path, strlen(prefix)), id = str_cut(&action, '/');

@@ -40,7 +40,7 @@ bool api_prefills(enum api api);
 
 bool api_is_anthropic(enum api api);
 
-/* Appends an error body: Anthropic's form for its paths, else OpenAI's. `code` may be NULL. */
+/* Appends an error body: Anthropic's form for its paths, else OpenAI's. `code` may be null. */
 void api_error_body(struct buf *out, enum api api, int status, const char *code,
                     const char *message);
 

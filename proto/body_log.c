@@ -8,7 +8,7 @@
 #include "common/jspan.h"
 
 /* The year 5138 in seconds, and 1973 in milliseconds: a greater time is in a finer unit. */
-#define UNIX_SECONDS_MAX 1e11
+constexpr double UNIX_SECONDS_MAX = 1e11;
 enum { QUOTED_BYTES_MAX = 60 };
 
 struct reader {
@@ -21,7 +21,7 @@ struct reader {
 
 static const struct jvalue *get_any(const struct jvalue *object, const char *const *names)
 {
-    const struct jvalue *found = NULL;
+    const struct jvalue *found = nullptr;
     for (; *names && !found; names++)
         found = jvalue_get(object, *names);
     return found;
@@ -56,7 +56,7 @@ static enum api api_of_fields(const struct jvalue *body)
 
 static int read_api(struct logged_body *logged, struct error *error)
 {
-    static const char *const names[] = {"url", "path", NULL};
+    static const char *const names[] = {"url", "path", nullptr};
     struct str url = jvalue_text(get_any(logged->record, names));
     if (!(logged->api = api_of_fields(logged->body)))
         return error_set(error, "expected a request's body, with messages, prompt or input");
@@ -75,7 +75,7 @@ static double seconds_of_text(struct str spelt)
 {
     char text[QUOTED_BYTES_MAX];
     snprintf(text, sizeof text, "%.*s", STR_FMT(spelt));
-    struct tm parts = {0};
+    struct tm parts = {};
     char *rest = strptime(text, "%Y-%m-%d", &parts);
     if (!rest || !*rest || !strchr("Tt ", *rest) || !(rest = strptime(rest + 1, "%T", &parts)))
         return NAN;
@@ -88,7 +88,7 @@ static double seconds_of_text(struct str spelt)
 
 static int read_time(struct logged_body *logged, struct error *error)
 {
-    static const char *const names[] = {"timestamp", "time", NULL};
+    static const char *const names[] = {"timestamp", "time", nullptr};
     const struct jvalue *time = get_any(logged->record, names);
     logged->at_us = BODY_LOG_UNTIMED;
     if (!time)
@@ -109,7 +109,7 @@ static int read_time(struct logged_body *logged, struct error *error)
 
 static int read_record(struct reader *reader, struct str text, size_t line, struct error *error)
 {
-    static const char *const wrappers[] = {"body", "params", "request", NULL};
+    static const char *const wrappers[] = {"body", "params", "request", nullptr};
     buf_clear(&reader->text);
     buf_put(&reader->text, text);
     const struct jvalue *record = jreader_borrow(reader->json, &reader->text, error);
@@ -166,7 +166,7 @@ int body_log_parse(struct str text, body_log_visit *visit, void *context, struct
 
 int body_log_load(const char *path, body_log_visit *visit, void *context, struct error *error)
 {
-    struct buf text = {0};
+    struct buf text = {};
     int result = buf_read_file(&text, path, error);
     if (!result && body_log_parse(buf_str(&text), visit, context, error))
         result = error_wrap(error, "%s", path);

@@ -11,7 +11,7 @@
 #include "common/jread.h"
 #include "proto/api.h"
 
-#define BODY_LOG_UNTIMED INT64_MIN
+constexpr int64_t BODY_LOG_UNTIMED = INT64_MIN;
 
 /* All of it is borrowed for the visit. */
 struct logged_body {

@@ -19,7 +19,7 @@ static int on_message_begin(llhttp_t *llhttp)
 {
     struct http_parser *parser = owner(llhttp);
     buf_clear(&parser->text);
-    parser->head = (struct http_head){0};
+    parser->head = (struct http_head){};
     parser->target_len = parser->line_start = parser->header_count = parser->host_count = 0;
     return 0;
 }
@@ -235,15 +235,15 @@ struct str http_header_value(const struct http_head *head, const char *name)
     struct str wanted = str_from(name);
     struct http_header header;
     if (!(head->name_marks & mark_of(wanted)))
-        return (struct str){0};
+        return (struct str){};
     for (struct str fields = head->fields; http_next_header(&fields, &header);)
         if (str_equal(header.name, wanted))
             return header.value;
-    return (struct str){0};
+    return (struct str){};
 }
 
 struct str http_bearer_token(const struct http_head *head)
 {
     struct str token = http_header_value(head, "authorization");
-    return str_is_nocase(str_cut(&token, ' '), "bearer") ? str_trim(token) : (struct str){0};
+    return str_is_nocase(str_cut(&token, ' '), "bearer") ? str_trim(token) : (struct str){};
 }

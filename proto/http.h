@@ -8,7 +8,7 @@
 enum { HTTP_HEAD_BYTES_MAX = 32 * 1024, HTTP_HEADERS_MAX = 100 };
 
 /* Pass as a body's length when it is not known. */
-#define HTTP_LENGTH_UNKNOWN INT64_C(-1)
+constexpr int64_t HTTP_LENGTH_UNKNOWN = -1;
 
 struct http_header {
     struct str name, value; /* the name is in lower case */
@@ -26,10 +26,10 @@ struct http_head {
 /* Takes one header off the front of `fields`, a copy of a head's. False at the end. */
 bool http_next_header(struct str *fields, struct http_header *header);
 
-/* The first header called `name`, in lower case and not empty; {NULL, 0} if there is none. */
+/* The first header called `name`, in lower case and not empty; {nullptr, 0} if there is none. */
 struct str http_header_value(const struct http_head *head, const char *name);
 
-/* The token of "Authorization: Bearer TOKEN"; {NULL, 0} if there is none. */
+/* The token of "Authorization: Bearer TOKEN"; {nullptr, 0} if there is none. */
 struct str http_bearer_token(const struct http_head *head);
 
 enum http_event {

@@ -5,7 +5,7 @@
 #include "proto/wire.h"
 
 /* vLLM and SGLang close a connection that has been idle for 5 s. */
-#define IDLE_US (4 * SECOND_US)
+constexpr int64_t IDLE_US = 4 * SECOND_US;
 enum { KEPT_BODY_BYTES = 2048 };
 
 /* A connection: idle in its pool, or carrying one fetch. */
@@ -33,8 +33,8 @@ static void link_close(struct http_link *link, int status)
 static struct http_fetch *detach(struct http_link *link)
 {
     struct http_fetch *fetch = link->fetch;
-    link->fetch = NULL;
-    fetch->link = NULL;
+    link->fetch = nullptr;
+    fetch->link = nullptr;
     return fetch;
 }
 

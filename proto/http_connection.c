@@ -10,8 +10,8 @@ enum {
     CROWDED_LENGTH_BYTES = 64 * 1024,
     PROGRESS_BYTES = 64 * 1024, /* less of a body than this in a stall timeout is a stall */
 };
-#define IDLE_US (600 * SECOND_US)
-#define LINGER_US (5 * SECOND_US)
+constexpr int64_t IDLE_US = 600 * SECOND_US;
+constexpr int64_t LINGER_US = 5 * SECOND_US;
 #define RETRY_SOON STR("retry-after: 1\r\n")
 
 static struct http_connection *owner(struct wire *wire)
@@ -25,7 +25,7 @@ void http_call_drop_body(struct http_call *call)
     if (connection->budgeted_bytes)
         connection->server->config.budget->body_bytes -= connection->budgeted_bytes;
     connection->budgeted_bytes = 0;
-    connection->wire.landing = NULL;
+    connection->wire.landing = nullptr;
     buf_free(&call->body);
 }
 
@@ -126,13 +126,13 @@ static void begin_call(struct http_connection *connection)
 static struct str read_calls(struct http_connection *connection, struct str input)
 {
     struct http_parser *parser = &connection->parser;
-    connection->wire.landing = NULL;
+    connection->wire.landing = nullptr;
     while (connection->state <= CONNECTION_BODY && !connection->wire.closing) {
         if (connection->state == CONNECTION_IDLE) {
             if (!input.len)
                 break;
             connection->state = CONNECTION_HEAD;
-            parser->head = (struct http_head){0};
+            parser->head = (struct http_head){};
             wire_set_deadline(&connection->wire, connection->server->config.head_timeout_us);
         }
         switch (http_parser_next(parser, &input, &connection->call.body)) {
@@ -145,7 +145,7 @@ static struct str read_calls(struct http_connection *connection, struct str inpu
         case HTTP_BAD:
             http_reply_error(&connection->call, parser->bad_status, STR(""), "bad_http",
                              "bad HTTP request: %s", parser->bad_reason);
-            return (struct str){0};
+            return (struct str){};
         case HTTP_MORE:
             if (connection->state == CONNECTION_BODY)
                 await_body(connection);
@@ -161,7 +161,7 @@ static void on_data(struct wire *wire, struct str input)
     struct buf earlier = connection->pipelined;
     bool can_read = connection->state <= CONNECTION_BODY;
     if (can_read && earlier.len) {
-        connection->pipelined = (struct buf){0};
+        connection->pipelined = (struct buf){};
         buf_put(&earlier, input);
         input = buf_str(&earlier);
         wire_set_reading(wire, true);
@@ -237,7 +237,7 @@ static void on_deadline(struct wire *wire)
 {
     struct http_connection *connection = owner(wire);
     if (connection->state == CONNECTION_IDLE && connection->pipelined.len)
-        on_data(wire, (struct str){0});
+        on_data(wire, (struct str){});
     else if (connection->state == CONNECTION_HEAD || connection->state == CONNECTION_BODY)
         http_reply_error(&connection->call, 408, STR(""), "request_timeout",
                          "the request's %s came too slowly",

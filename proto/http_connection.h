@@ -42,7 +42,7 @@ struct http_connection {
 };
 
 /* How long a connection with no call is kept by a server that drains, or has too many. */
-#define CONNECTION_GRACE_US (250 * MILLISECOND_US)
+constexpr int64_t CONNECTION_GRACE_US = 250 * MILLISECOND_US;
 
 /* Takes the descriptor. */
 void http_connection_open(struct http_server *server, int descriptor);

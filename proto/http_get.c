@@ -18,9 +18,8 @@ static void on_end(struct http_fetch *fetch, int status)
     get->on_done(get);
 }
 
-static void on_body(struct http_fetch *fetch, struct str data, bool last)
+static void on_body(struct http_fetch *fetch, struct str data, bool)
 {
-    (void)last;
     buf_put(&owner(fetch)->body, data);
     if (owner(fetch)->body.len > HTTP_GET_BYTES_MAX) {
         http_fetch_cancel(fetch);

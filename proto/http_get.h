@@ -31,5 +31,5 @@ void http_get_cancel(struct http_get *get);
 
 static inline bool http_get_is_running(const struct http_get *get)
 {
-    return get->fetch.link != NULL;
+    return get->fetch.link != nullptr;
 }

@@ -114,7 +114,7 @@ void http_reply_error(struct http_call *call, int status, struct str headers, co
     error_vset(&error, format, args);
     va_end(args);
 
-    struct buf body = {0};
+    struct buf body = {};
     api_error_body(&body, api_from_path(call->head->path), status, code, error.message);
     reply_whole(call, status, HTTP_TYPE_JSON, headers, buf_str(&body));
     buf_free(&body);

@@ -21,7 +21,7 @@ static void on_pause_over(uv_timer_t *pause)
 static void accept_waiting(struct http_server *server, int count_max)
 {
     for (int i = 0; i < count_max; i++) {
-        int descriptor = accept4(server->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int descriptor = accept4(server->listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (descriptor >= 0) {
             http_connection_open(server, descriptor);
         } else if (errno == EAGAIN) {
@@ -34,9 +34,8 @@ static void accept_waiting(struct http_server *server, int count_max)
     }
 }
 
-static void on_readable(uv_poll_t *poll, int status, int events)
+static void on_readable(uv_poll_t *poll, int, int)
 {
-    (void)status, (void)events;
     accept_waiting(poll->data, ACCEPTS_PER_TURN);
 }
 
@@ -102,7 +101,7 @@ struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *
     struct http_server *server = calloc(1, sizeof *server);
     if (!server) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     server->config = *config;
     default_to(&server->config.head_timeout_us, 10);
@@ -111,7 +110,7 @@ struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *
     list_init(&server->waiting_calls);
     if (listen_on(server, loop, address, joining, error)) {
         free(server);
-        return NULL;
+        return nullptr;
     }
     return server;
 }

@@ -48,7 +48,7 @@ struct http_server_config {
 };
 
 /* Listens on `address`, which no other program may hold, and writes back the port if it was 0.
- * Further loops of this program then share it with `joining` set. NULL on failure. */
+ * Further loops of this program then share it with `joining` set. Null on failure. */
 struct http_server *http_server_start(uv_loop_t *loop, struct sockaddr_storage *address,
                                       bool joining, const struct http_server_config *config,
                                       struct error *error);
@@ -72,7 +72,7 @@ void http_call_drop_body(struct http_call *call);
 /* `headers` is whole lines, each ending in CRLF, without framing or Connection. */
 void http_reply(struct http_call *call, int status, struct str headers, struct str body);
 
-/* A JSON error in the form of the API that was called. `code` may be NULL. */
+/* A JSON error in the form of the API that was called. `code` may be null. */
 void http_reply_error(struct http_call *call, int status, struct str headers, const char *code,
                       const char *format, ...) PRINTF_LIKE(5);
 

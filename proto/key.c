@@ -30,11 +30,11 @@ static void put_tag(struct key_chain *chain, enum tag tag)
     key_chain_put_byte(chain, (char)tag);
 }
 
-/* {NULL, 0} unless it is a string. Lasts until the next call. */
+/* {nullptr, 0} unless it is a string. Lasts until the next call. */
 static struct str spelling(struct key_chain *chain, const struct jvalue *value)
 {
     if (!value)
-        return (struct str){0};
+        return (struct str){};
     return value->is_shortest ? value->spelt : jspell_shortest(value->spelt, &chain->respelt);
 }
 
@@ -227,7 +227,7 @@ static void put_conversation(struct key_chain *chain, const struct jvalue *body,
         key_chain_end_field(chain, KEY_FIELD_TOOL);
     }
 
-    const struct jvalue *system = system_name ? jvalue_get(body, system_name) : NULL;
+    const struct jvalue *system = system_name ? jvalue_get(body, system_name) : nullptr;
     if (system) {
         key_chain_begin_part(chain, KEY_PART_SYSTEM, false);
         put_role(chain, STR("system"));
@@ -271,7 +271,7 @@ static size_t put_prompt(struct key_chain *chain, const struct jvalue *prompt)
     key_chain_start_small(chain);
     chain->key->token_ids = is_token_ids(prompt);
     key_chain_put(chain, spelling(chain, prompt));
-    JVALUE_EACH (token, chain->key->token_ids ? prompt : NULL) {
+    JVALUE_EACH (token, chain->key->token_ids ? prompt : nullptr) {
         double number = jvalue_number(token, 0);
         uint32_t id = number >= 0 && number <= UINT32_MAX ? (uint32_t)number : 0;
         key_chain_put(chain, (struct str){(const char *)&id, sizeof id});
@@ -308,7 +308,7 @@ static int build(struct key *key, enum api api, const struct jvalue *body,
     else if (api == API_RESPONSES || api == API_RESPONSES_COUNT)
         put_conversation(&chain, body, "instructions", "input");
     else if (api == API_CHAT || (api != API_COMPLETIONS && jvalue_get(body, "messages")))
-        put_conversation(&chain, body, NULL, "messages");
+        put_conversation(&chain, body, nullptr, "messages");
     else
         others_weight =
             put_prompt(&chain, jvalue_get(body, api == API_EMBEDDINGS ? "input" : "prompt"));
@@ -344,7 +344,7 @@ void key_thin(struct key *key)
 void key_shrink(struct key *key)
 {
     struct key_block *blocks =
-        key->count ? realloc(key->blocks, key->count * sizeof *blocks) : NULL;
+        key->count ? realloc(key->blocks, key->count * sizeof *blocks) : nullptr;
     if (blocks) {
         key->blocks = blocks;
         key->capacity = key->count;
@@ -356,5 +356,5 @@ void key_shrink(struct key *key)
 void key_free(struct key *key)
 {
     free(key->blocks);
-    *key = (struct key){0};
+    *key = (struct key){};
 }

@@ -74,7 +74,7 @@ static struct key_sample sample_at(const struct key *key, struct str text, uint3
     };
 }
 
-/* Where to sample a text, or NULL. Tools and turns are many, and their prints mostly say enough, so
+/* Where to sample a text, or null. Tools and turns are many, and their prints mostly say enough, so
  * one of those must stand out. Each text that displaces another is half as long again, which keeps
  * the work small. */
 static struct key_text *room_for(struct key_outline *outline, size_t bytes, enum key_zone zone)
@@ -86,12 +86,12 @@ static struct key_text *room_for(struct key_outline *outline, size_t bytes, enum
         most = MAX(most, text->bytes);
     }
     if (zone != KEY_ZONE_OPENING && 2 * bytes < 3 * most)
-        return NULL;
+        return nullptr;
     if (zone == KEY_ZONE_TOOLS && outline->text_count)
         return shortest;
     if (outline->text_count < KEY_TEXTS)
         return &outline->texts[outline->text_count++];
-    return 2 * bytes < 3 * (size_t)shortest->bytes ? NULL : shortest;
+    return 2 * bytes < 3 * (size_t)shortest->bytes ? nullptr : shortest;
 }
 
 void key_outline_add_text(struct key_outline *outline, const struct key *key, struct str text,
@@ -122,5 +122,5 @@ void key_outline_shrink(struct key_outline *outline)
 void key_outline_free(struct key_outline *outline)
 {
     free(outline->fields);
-    *outline = (struct key_outline){0};
+    *outline = (struct key_outline){};
 }

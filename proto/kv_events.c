@@ -51,8 +51,8 @@ static int check_message(const struct kv_events_reader *reader, struct error *er
 
 static void drop_message(struct kv_events_reader *reader)
 {
-    warmpath__kv_events__free_unpacked(reader->events, NULL);
-    reader->events = NULL;
+    warmpath__kv_events__free_unpacked(reader->events, nullptr);
+    reader->events = nullptr;
 }
 
 enum kv_events_result kv_events_next(struct kv_events_reader *reader, struct str *input,
@@ -78,7 +78,8 @@ enum kv_events_result kv_events_next(struct kv_events_reader *reader, struct str
     if (!whole)
         return KV_EVENTS_MORE;
 
-    reader->events = warmpath__kv_events__unpack(NULL, len, (uint8_t *)frame->data + LENGTH_BYTES);
+    reader->events =
+        warmpath__kv_events__unpack(nullptr, len, (uint8_t *)frame->data + LENGTH_BYTES);
     buf_clear(frame);
     if (check_message(reader, error))
         return KV_EVENTS_BAD;

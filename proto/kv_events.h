@@ -6,7 +6,7 @@
 
 #define KV_EVENTS_PATH "/warmpath/kv-events"
 /* A worker sends at least this often, so a longer silence means that the connection is lost. */
-#define KV_EVENTS_HEARTBEAT_US SECOND_US
+constexpr int64_t KV_EVENTS_HEARTBEAT_US = SECOND_US;
 
 enum {
     KV_EVENTS_VERSION = 1,

@@ -32,7 +32,7 @@ void prometheus_single(struct buf *out, const char *name, const char *type, cons
                        double value)
 {
     prometheus_family(out, name, type, help);
-    prometheus_sample(out, name, NULL, value);
+    prometheus_sample(out, name, nullptr, value);
 }
 
 static double read_number(struct str text)
@@ -77,7 +77,7 @@ struct str prometheus_label(const struct prometheus_line *line, const char *name
             return (struct str){rest.data, len};
         rest = str_skip(rest, len);
     }
-    return (struct str){0};
+    return (struct str){};
 }
 
 double prometheus_label_number(const struct prometheus_line *line, const char *name)

@@ -8,7 +8,7 @@
 /* Opens a family; `type` is "counter", "gauge" or "histogram". */
 void prometheus_family(struct buf *out, const char *name, const char *type, const char *help);
 
-/* `labels` is name, value, name, value, ... ending in NULL; or NULL. Values are escaped. */
+/* `labels` is name, value, name, value, ... ending in null; or null. Values are escaped. */
 void prometheus_sample(struct buf *out, const char *name, const char *const *labels, double value);
 
 /* A family of one sample without labels. */

@@ -64,7 +64,7 @@ static void read_timings(struct reply_usage *counts, const struct jvalue *timing
  * its quotes are escaped. */
 static struct str find_object(struct str text, struct str name)
 {
-    struct str found = {0};
+    struct str found = {};
     for (const char *at; text.len && (at = memmem(text.data, text.len, name.data, name.len));) {
         text = str_skip(text, (size_t)(at - text.data) + name.len);
         size_t start = 0;
@@ -87,7 +87,7 @@ static const struct jvalue *parse_object(struct jreader *reader, struct str text
             return jreader_parse(reader, (struct str){object.data, len + 1}, &ignored);
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static void scan_usage(struct reply_watch *reply, struct jreader *reader, struct str text)

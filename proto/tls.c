@@ -32,11 +32,11 @@ static const char *take_openssl_reason(void)
 static struct tls_context *finish_context(SSL_CTX *settings, const char *bad_path,
                                           struct error *error)
 {
-    struct tls_context *context = settings && !bad_path ? malloc(sizeof *context) : NULL;
+    struct tls_context *context = settings && !bad_path ? malloc(sizeof *context) : nullptr;
     if (!context) {
         error_set(error, "cannot use %s: %s", bad_path ? bad_path : "TLS", take_openssl_reason());
         SSL_CTX_free(settings);
-        return NULL;
+        return nullptr;
     }
     SSL_CTX_set_min_proto_version(settings, TLS1_2_VERSION);
     SSL_CTX_set_options(settings, SSL_OP_NO_RENEGOTIATION);
@@ -50,26 +50,26 @@ struct tls_context *tls_context_for_server(const char *certificate_path, const c
 {
     SSL_CTX *settings = SSL_CTX_new(TLS_server_method());
     if (!settings)
-        return finish_context(NULL, NULL, error);
+        return finish_context(nullptr, nullptr, error);
     /* An empty passphrase fails an encrypted key, where OpenSSL would ask on the terminal. */
     SSL_CTX_set_default_passwd_cb_userdata(settings, "");
     if (SSL_CTX_use_certificate_chain_file(settings, certificate_path) != 1)
         return finish_context(settings, certificate_path, error);
     bool usable = SSL_CTX_use_PrivateKey_file(settings, key_path, SSL_FILETYPE_PEM) == 1 &&
                   SSL_CTX_check_private_key(settings) == 1;
-    return finish_context(settings, usable ? NULL : key_path, error);
+    return finish_context(settings, usable ? nullptr : key_path, error);
 }
 
 struct tls_context *tls_context_for_client(const char *ca_path, bool verify, struct error *error)
 {
     SSL_CTX *settings = SSL_CTX_new(TLS_client_method());
     if (!settings)
-        return finish_context(NULL, NULL, error);
-    SSL_CTX_set_verify(settings, verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
+        return finish_context(nullptr, nullptr, error);
+    SSL_CTX_set_verify(settings, verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, nullptr);
     if (!ca_path)
         SSL_CTX_set_default_verify_paths(settings);
     bool usable = !ca_path || SSL_CTX_load_verify_file(settings, ca_path) == 1;
-    return finish_context(settings, usable ? NULL : ca_path, error);
+    return finish_context(settings, usable ? nullptr : ca_path, error);
 }
 
 void tls_context_replace(struct tls_context *context, struct tls_context *newer)
@@ -112,9 +112,8 @@ static int buffer_read(BIO *bio, char *room, int room_bytes)
     return (int)len;
 }
 
-static long buffer_control(BIO *bio, int command, long number, void *pointer)
+static long buffer_control(BIO *, int command, long, void *)
 {
-    (void)bio, (void)number, (void)pointer;
     return command == BIO_CTRL_FLUSH;
 }
 
@@ -141,13 +140,13 @@ struct tls *tls_new(struct tls_context *context, const char *host, struct buf *o
     pthread_once(&once, make_buffer_method);
     struct tls *tls = calloc(1, sizeof *tls);
     if (!tls)
-        return NULL;
+        return nullptr;
     tls->output = output;
     pthread_mutex_lock(&context->lock);
     tls->ssl = SSL_new(context->current);
     pthread_mutex_unlock(&context->lock);
 
-    BIO *bio = tls->ssl && buffer_method ? BIO_new(buffer_method) : NULL;
+    BIO *bio = tls->ssl && buffer_method ? BIO_new(buffer_method) : nullptr;
     if (bio) {
         BIO_set_data(bio, tls);
         BIO_set_init(bio, 1);
@@ -156,7 +155,7 @@ struct tls *tls_new(struct tls_context *context, const char *host, struct buf *o
     }
     if (!bio || (host && !expect_host(tls->ssl, host))) {
         tls_free(tls);
-        return NULL;
+        return nullptr;
     }
     return tls;
 }
@@ -174,7 +173,7 @@ ssize_t tls_read(struct tls *tls, struct str *input, char *room, size_t room_byt
     ERR_clear_error();
     tls->input = input;
     int result = SSL_read_ex(tls->ssl, room, room_bytes, &len);
-    tls->input = NULL;
+    tls->input = nullptr;
     if (result == 1)
         return (ssize_t)len;
     int code = SSL_get_error(tls->ssl, result);

@@ -8,10 +8,10 @@
 /* Certificates and settings, for any thread. */
 struct tls_context;
 
-/* Each returns NULL with `error` set. */
+/* Each returns null with `error` set. */
 struct tls_context *tls_context_for_server(const char *certificate_path, const char *key_path,
                                            struct error *error);
-/* Trusts the certificates in `ca_path`, or with NULL the system's. */
+/* Trusts the certificates in `ca_path`, or with null the system's. */
 struct tls_context *tls_context_for_client(const char *ca_path, bool verify, struct error *error);
 
 /* New connections use `newer`, which is consumed. Open ones go on as they were. */
@@ -21,8 +21,8 @@ void tls_context_free(struct tls_context *context);
 /* One connection's state. */
 struct tls;
 
-/* A client names the `host` that the certificate must be for; a server passes NULL. Ciphertext to
- * send is appended to `output`. NULL when out of memory. */
+/* A client names the `host` that the certificate must be for; a server passes null. Ciphertext to
+ * send is appended to `output`. Null when out of memory. */
 struct tls *tls_new(struct tls_context *context, const char *host, struct buf *output);
 void tls_free(struct tls *tls);
 
@@ -34,5 +34,5 @@ bool tls_is_ready(const struct tls *tls);
 void tls_write(struct tls *tls, struct str text);
 void tls_say_goodbye(struct tls *tls);
 
-/* Why tls_read() failed, as a static string; NULL if it has not. */
+/* Why tls_read() failed, as a static string; null if it has not. */
 const char *tls_problem(const struct tls *tls);

@@ -5,8 +5,8 @@
 
 enum { MOONCAKE_BLOCK_TOKENS = 512 };
 
-#define TIMESTAMP_MS_MAX 1e15
-#define AGENT_SECONDS_MAX 1e10
+constexpr double TIMESTAMP_MS_MAX = 1e15;
+constexpr double AGENT_SECONDS_MAX = 1e10;
 
 struct reader {
     trace_visit *visit;
@@ -122,7 +122,7 @@ static int is_json_file(const struct dirent *entry)
 static int read_agent_file(struct reader *reader, const char *folder, const char *name,
                            struct error *error)
 {
-    struct buf path = {0};
+    struct buf path = {};
     buf_printf(&path, "%s/%s", folder, name);
     const struct jvalue *file = jreader_load(reader->json, buf_cstr(&path), error);
     buf_free(&path);
@@ -169,7 +169,7 @@ int trace_file_parse(struct str text, trace_visit *visit, void *context, struct 
 
 static int load_file(const char *path, trace_visit *visit, void *context, struct error *error)
 {
-    struct buf text = {0};
+    struct buf text = {};
     int result = buf_read_file(&text, path, error);
     if (!result && trace_file_parse(buf_str(&text), visit, context, error))
         result = error_wrap(error, "%s", path);

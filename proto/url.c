@@ -6,7 +6,7 @@
 
 static char *part_of(CURLU *parsed, CURLUPart part, unsigned flags, const char *otherwise)
 {
-    char *text = NULL;
+    char *text = nullptr;
     curl_url_get(parsed, part, &text, flags);
     char *copy = strdup(text ? text : otherwise);
     curl_free(text);
@@ -24,7 +24,7 @@ static int take_parts(struct url *url, CURLU *parsed, const char *default_port)
     if (!url->scheme || !url->user || !url->password || !url->host || !url->port || !url->path)
         return -1;
     if (asprintf(&url->authority, "%s:%s", url->host, url->port) < 0) {
-        url->authority = NULL;
+        url->authority = nullptr;
         return -1;
     }
 
@@ -50,8 +50,8 @@ static bool read_scheme(struct url *url, const char *scheme)
 int url_parse(struct url *url, const char *text, const char *scheme, const char *default_port,
               struct error *error)
 {
-    *url = (struct url){0};
-    struct buf whole = {0};
+    *url = (struct url){};
+    struct buf whole = {};
     if (!strstr(text, "://"))
         buf_printf(&whole, "%s://", scheme);
     buf_put(&whole, str_from(text));
@@ -92,5 +92,5 @@ void url_free(struct url *url)
                      url->port,   url->path, url->authority};
     for (size_t i = 0; i < COUNT(parts); i++)
         free(parts[i]);
-    *url = (struct url){0};
+    *url = (struct url){};
 }

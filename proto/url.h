@@ -5,7 +5,7 @@
 
 #include "common/buf.h"
 
-/* Each part is owned, and never NULL once parsed. */
+/* Each part is owned, and never null once parsed. */
 struct url {
     char *scheme, *user, *password;
     char *host; /* without an IPv6 address's brackets */

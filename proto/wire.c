@@ -90,7 +90,7 @@ static void decrypt(struct wire *wire, struct str input)
         count = tls_read(wire->tls, &input, text, sizeof text);
         /* The handshake's next message, or an alert. */
         if (wire->encrypted.len && !wire->writing)
-            send_now(wire, &wire->encrypted, (struct str){0});
+            send_now(wire, &wire->encrypted, (struct str){});
         if (count < 0)
             wire_close(wire, (int)count);
         else if (!wire->connected && tls_is_ready(wire->tls))
@@ -100,12 +100,11 @@ static void decrypt(struct wire *wire, struct str input)
     }
 }
 
-static void on_allocate(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
+static void on_allocate(uv_handle_t *handle, size_t, uv_buf_t *room)
 {
     /* A read is consumed before the next begins, so a thread's wires share one buffer. */
-    static _Thread_local char shared[READ_BYTES];
+    static thread_local char shared[READ_BYTES];
     struct wire *wire = handle->data;
-    (void)suggested;
     if (wire->landing && !wire->tls)
         *room = (uv_buf_t){wire->landing->data + wire->landing->len, wire->landing_bytes};
     else
@@ -159,7 +158,7 @@ static void queue_rest(struct wire *wire, struct buf *owned, uv_buf_t parts[2], 
         written -= skipped;
     }
     wire->sending = *owned;
-    *owned = (struct buf){0};
+    *owned = (struct buf){};
     wire->writing = true;
     int status = uv_write(&wire->write, (uv_stream_t *)&wire->tcp, parts, 2, on_written);
     if (status)
@@ -197,7 +196,7 @@ static bool send_now(struct wire *wire, struct buf *owned, struct str lent)
 static bool send_encrypted(struct wire *wire)
 {
     if (!wire->connected) {
-        send_now(wire, &wire->encrypted, (struct str){0});
+        send_now(wire, &wire->encrypted, (struct str){});
         return false;
     }
     wire->encrypted.failed |= wire->out.failed;
@@ -207,7 +206,7 @@ static bool send_encrypted(struct wire *wire)
         struct str slice = {wire->lent.data, MIN(wire->lent.len, (size_t)TLS_SLICE_BYTES)};
         wire->lent = str_skip(wire->lent, slice.len);
         tls_write(wire->tls, slice);
-        if (!send_now(wire, &wire->encrypted, (struct str){0}))
+        if (!send_now(wire, &wire->encrypted, (struct str){}))
             return false;
     } while (wire->lent.len);
     return true;
@@ -224,7 +223,7 @@ bool wire_flush(struct wire *wire)
     if (wire->tls)
         return send_encrypted(wire);
     struct str lent = wire->lent;
-    wire->lent = (struct str){0};
+    wire->lent = (struct str){};
     return send_now(wire, &wire->out, lent);
 }
 
@@ -287,7 +286,7 @@ static void begin(struct wire *wire)
     uv_tcp_keepalive(&wire->tcp, 1, KEEPALIVE_SECONDS);
     wire_set_reading(wire, true);
     if (wire->tls)
-        decrypt(wire, (struct str){0}); /* a client speaks first */
+        decrypt(wire, (struct str){}); /* a client speaks first */
     else
         become_connected(wire);
 }
@@ -299,7 +298,7 @@ void wire_accept(struct wire *wire, int descriptor, struct tls_context *tls)
         close(descriptor);
         wire_close(wire, status);
     } else if (tls) {
-        wire_secure(wire, tls, NULL);
+        wire_secure(wire, tls, nullptr);
     }
     if (!wire->closing)
         begin(wire);

@@ -64,7 +64,7 @@ size_t wire_unsent_bytes(const struct wire *wire);
 void wire_set_reading(struct wire *wire, bool reading);
 
 /* Replaces the deadline; cheap enough to call for every read. */
-#define WIRE_NEVER INT64_C(-1)
+constexpr int64_t WIRE_NEVER = -1;
 void wire_set_deadline(struct wire *wire, int64_t after_us);
 
 /* Tells the peer that no more is coming, on a wire with nothing unsent. */

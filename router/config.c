@@ -14,16 +14,14 @@ static const char examples[] =
     "  warmpath-router --k8s-service inference/vllm --listen :8080 --log-format json\n"
     "  warmpath-router --config router.yaml --listen :8080 --redis redis://cache:6379/2";
 
-static const char *const isolation_names[] = {"strict", "best-effort", "off", NULL};
+static const char *const isolation_names[] = {"strict", "best-effort", "off", nullptr};
 
 #define TIMEOUT(name, field, initial, help)                                                        \
-    {                                                                                              \
-        name, OPTION_DURATION, &config->field, "DURATION", initial, help, .min = MILLISECOND_US    \
-    }
+    {name, OPTION_DURATION, &config->field, "DURATION", initial, help, .min = MILLISECOND_US}
 
 enum options_result config_read(struct config *config, int argc, char **argv, struct error *error)
 {
-    *config = (struct config){0};
+    *config = (struct config){};
     const struct option_spec specs[] = {
         {"worker", OPTION_LIST, &config->workers, "URL", .help = "A worker's address. Repeats."},
         MEMBERSHIP_OPTIONS(&config->membership),
@@ -31,7 +29,7 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
          .help = "Where clients call."},
         {"admin", OPTION_TEXT, &config->admin, "HOST:PORT", "127.0.0.1:9090",
          .help = "Where health, metrics and the fleet's state are served."},
-        {"policy", OPTION_CHOICE, &config->policy, NULL, route_policy_names[ROUTE_CACHE_AWARE],
+        {"policy", OPTION_CHOICE, &config->policy, nullptr, route_policy_names[ROUTE_CACHE_AWARE],
          "How a worker is chosen.", .choices = route_policy_names},
         {"redis", OPTION_TEXT, &config->redis, "URL",
          .help =
@@ -40,7 +38,7 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
          .help = "Redis's password, kept off the command line."},
         {"api-keys", OPTION_TEXT, &config->api_keys, "FILE",
          .help = "Lines of KEY TENANT. Calls then need a key, and tenants' caches are kept apart."},
-        {"tenant-isolation", OPTION_CHOICE, &config->isolation, NULL, "strict",
+        {"tenant-isolation", OPTION_CHOICE, &config->isolation, nullptr, "strict",
          "best-effort also lets tenants share workers that may ignore cache salts.",
          .choices = isolation_names},
         {"salt-secret-file", OPTION_TEXT, &config->salt_secret_file, "FILE",
@@ -50,7 +48,7 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
         {"tls-key", OPTION_TEXT, &config->tls_key, "FILE", .help = "Its PEM private key."},
         {"ca-file", OPTION_TEXT, &config->ca_file, "FILE",
          .help = "PEM certificates to trust for https:// and rediss://, in place of the system's."},
-        {"tls-verify", OPTION_BOOL, &config->tls_verify, NULL, "true",
+        {"tls-verify", OPTION_BOOL, &config->tls_verify, nullptr, "true",
          .help = "Check the certificates of workers and Redis."},
         {"worker-key-file", OPTION_TEXT, &config->worker_key_file, "FILE",
          .help = "The API key that workers ask for. It replaces the client's."},
@@ -63,7 +61,7 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
          .max = 256},
         {"index-mib", OPTION_INT, &config->index_mib, "N", "32",
          "Memory for the index of cached prefixes.", .min = 1, .max = 65536},
-        {"kv-events", OPTION_BOOL, &config->kv_events, NULL, "true",
+        {"kv-events", OPTION_BOOL, &config->kv_events, nullptr, "true",
          .help = "Follow the cache events of Warmpath's own workers."},
         {"prices", OPTION_TEXT, &config->prices, "FILE",
          .help = "Prices of a million tokens by model, for costs and savings."},
@@ -123,9 +121,9 @@ enum options_result config_read(struct config *config, int argc, char **argv, st
          .help = "After SIGTERM, how long new calls are still taken while /readyz fails."},
         {"drain-timeout", OPTION_DURATION, &config->drain_timeout_us, "DURATION", "5m",
          .help = "How long open calls then have to finish."},
-        {"log-level", OPTION_CHOICE, &config->log_level, NULL, "info", "What to log.",
+        {"log-level", OPTION_CHOICE, &config->log_level, nullptr, "info", "What to log.",
          .choices = log_level_names},
-        {"log-format", OPTION_CHOICE, &config->log_format, NULL, "text", "How to log.",
+        {"log-format", OPTION_CHOICE, &config->log_format, nullptr, "text", "How to log.",
          .choices = log_format_names},
         {"check-config", OPTION_BOOL, &config->only_check,
          .help = "Read every setting and file, open no socket, and exit with 0 or the error."},
@@ -148,5 +146,5 @@ void config_free(struct config *config)
 {
     options_free(&config->options);
     free((void *)config->options.specs);
-    *config = (struct config){0};
+    *config = (struct config){};
 }

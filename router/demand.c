@@ -56,9 +56,9 @@ static struct demand_model *find_or_add(struct demand *demand, struct str name)
         if (str_is(name, CONTAINER_OF(link, struct demand_model, link)->name))
             return CONTAINER_OF(link, struct demand_model, link);
     struct demand_model *model =
-        demand->model_count < DEMAND_MODELS_MAX ? calloc(1, sizeof *model) : NULL;
+        demand->model_count < DEMAND_MODELS_MAX ? calloc(1, sizeof *model) : nullptr;
     if (!model)
-        return NULL;
+        return nullptr;
     if (name.len)
         memcpy(model->name, name.data, name.len);
     list_init(&model->waiters);
@@ -89,7 +89,7 @@ static void take_out(struct demand *demand, struct demand_waiter *waiter)
 {
     list_remove(&waiter->link);
     waiter->model->count--;
-    waiter->model = NULL;
+    waiter->model = nullptr;
     demand->waiting--;
 }
 
@@ -115,7 +115,7 @@ bool demand_leave(struct demand *demand, struct demand_waiter *waiter, bool time
     list_remove(&waiter->placement->link);
     demand->timeouts += timed_out;
     fleet_unlock(demand->fleet, now_us);
-    waiter->placement = NULL;
+    waiter->placement = nullptr;
     return true;
 }
 
@@ -154,7 +154,7 @@ void demand_put_metrics(struct buf *out, struct demand *demand)
     prometheus_family(out, by_model, "gauge", "Waiting calls, by the model that they name.");
     LIST_EACH (link, &demand->models) {
         const struct demand_model *model = CONTAINER_OF(link, struct demand_model, link);
-        prometheus_sample(out, by_model, (const char *[]){"model", model->name, NULL},
+        prometheus_sample(out, by_model, (const char *[]){"model", model->name, nullptr},
                           (double)model->count);
     }
     fleet_unlock(demand->fleet, now_us);

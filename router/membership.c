@@ -46,21 +46,21 @@ static void mark_workers(struct membership *membership)
 static struct upstream *new_worker(const struct source *source, const struct member *member,
                                    size_t lanes, struct error *error)
 {
-    struct buf url = {0};
+    struct buf url = {};
     buf_printf(&url, member_family(member) == IP_FAMILY_6 ? "%s://[%s]:%d%s" : "%s://%s:%d%s",
                member->is_secure ? "https" : "http", member->address, member->port,
                source->url ? source->url->path : "");
     struct upstream *worker = upstream_new(buf_cstr(&url), lanes, error);
     buf_free(&url);
     if (!worker)
-        return NULL;
+        return nullptr;
     upstream_set_identity(worker, member->identity);
     worker->source = source;
     if (!upstream_set_server(worker, member->address, source->url ? source->url : &worker->url,
                              error))
         return worker;
     upstream_free(worker);
-    return NULL;
+    return nullptr;
 }
 
 static int add_worker(struct router *router, const struct source *source,
@@ -132,13 +132,13 @@ static void on_io_done(uv_check_t *after_io)
     demand_release(&membership->demand);
 }
 
-/* The worker of a source's member, or NULL for its further addresses. Another source may have
+/* The worker of a source's member, or null for its further addresses. Another source may have
  * brought it. */
 static struct upstream *worker_at(const struct fleet *fleet, const struct source *source, size_t i)
 {
     const struct member *members = members_of(&source->members);
     bool is_first = !i || members[i - 1].identity != members[i].identity;
-    return is_first ? fleet_find(fleet, members[i].identity) : NULL;
+    return is_first ? fleet_find(fleet, members[i].identity) : nullptr;
 }
 
 /* Under the lock. Whether all that the source has to offer is known, and some of it serves. */
@@ -231,8 +231,8 @@ void membership_stop(struct membership *membership)
         return;
     for (size_t i = 0; i < membership->source_count; i++)
         membership->sources[i]->kind->stop(membership->sources[i]);
-    uv_close((uv_handle_t *)&membership->after_io, NULL);
-    uv_close((uv_handle_t *)&membership->tick, NULL);
+    uv_close((uv_handle_t *)&membership->after_io, nullptr);
+    uv_close((uv_handle_t *)&membership->tick, nullptr);
 }
 
 void membership_free(struct membership *membership)
@@ -259,7 +259,7 @@ struct source_status {
     bool is_up;
     double age_seconds;
     size_t workers;
-    const char *problem; /* or NULL */
+    const char *problem; /* or null */
 };
 
 static struct source_status status_of(const struct membership *membership,
@@ -270,12 +270,12 @@ static struct source_status status_of(const struct membership *membership,
         .age_seconds = (double)(clock_now_us() - source->heard_us) / SECOND_US,
     };
     for (size_t i = 0; i < members_count(&source->members); i++)
-        status.workers += worker_at(membership->router->fleet, source, i) != NULL;
+        status.workers += worker_at(membership->router->fleet, source, i) != nullptr;
     const char *problems[] = {source->failure.message, source->advice.message,
                               membership->shortfall.message,
                               source->has_answered ? "" : "it has yet to answer"};
     for (size_t i = 0; i < COUNT(problems) && !status.problem; i++)
-        status.problem = *problems[i] ? problems[i] : NULL;
+        status.problem = *problems[i] ? problems[i] : nullptr;
     return status;
 }
 
@@ -297,8 +297,8 @@ void membership_put_metrics(struct buf *out, struct membership *membership)
             struct source_status status = status_of(membership, source);
             const double values[COUNT(families)] = {
                 status.is_up, status.age_seconds, (double)status.workers, (double)source->failures};
-            prometheus_sample(out, families[i].name, (const char *[]){"source", source->name, NULL},
-                              values[i]);
+            prometheus_sample(out, families[i].name,
+                              (const char *[]){"source", source->name, nullptr}, values[i]);
         }
     }
 }

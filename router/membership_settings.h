@@ -27,7 +27,7 @@ struct membership_settings {
      .help = "A URL whose host's every address is a worker. Repeats."},                            \
     {"dns-interval", OPTION_DURATION, &(settings)->discovery.dns_interval_us, "DURATION", "5s",    \
      "Between lookups of those hosts.", .min = 10 * MILLISECOND_US},                               \
-    {"ip-family", OPTION_CHOICE, &(settings)->discovery.ip_family, NULL, "ipv4",                   \
+    {"ip-family", OPTION_CHOICE, &(settings)->discovery.ip_family, nullptr, "ipv4",                   \
      "Which address to use of a discovered worker that has both.", .choices = ip_family_names},    \
     {"discovery-timeout", OPTION_DURATION, &(settings)->discovery.timeout_us, "DURATION", "10s",   \
      "For an answer of the API server, and for the first round of discovery.",                     \

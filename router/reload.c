@@ -85,7 +85,7 @@ static void adopt_tls(struct tls_context **current, struct tls_context **staged)
         tls_context_replace(*current, *staged);
     else if (*staged)
         *current = *staged;
-    *staged = NULL;
+    *staged = nullptr;
 }
 
 static void commit(struct staged *staged, struct router *router)
@@ -103,7 +103,7 @@ static void commit(struct staged *staged, struct router *router)
         struct upstream *worker = fleet_find(router->fleet, staged->workers[i]->identity);
         if (!worker) {
             worker = staged->workers[i];
-            staged->workers[i] = NULL;
+            staged->workers[i] = nullptr;
             fleet_add(router->fleet, worker);
             sharing_load(router->sharing, worker);
         }
@@ -113,7 +113,7 @@ static void commit(struct staged *staged, struct router *router)
 
 int reload_apply(struct router *router, const struct config *config, struct error *error)
 {
-    struct staged staged = {0};
+    struct staged staged = {};
     int result = stage(&staged, router, config, error);
     if (!result)
         commit(&staged, router);
@@ -133,7 +133,7 @@ int reload_check_rest(const struct config *config, struct error *error)
         return error_wrap(error, "--listen");
     if (address_check_form(config->admin, error))
         return error_wrap(error, "--admin");
-    struct redis_server redis = {0};
+    struct redis_server redis = {};
     bool is_bad = config->redis &&
                   redis_server_parse(&redis, config->redis, config->redis_password_file, error);
     redis_server_free(&redis);

@@ -65,9 +65,8 @@ static void on_tick(uv_timer_t *tick)
     advance(router);
 }
 
-static void on_hangup(uv_signal_t *handle, int number)
+static void on_hangup(uv_signal_t *handle, int)
 {
-    (void)number;
     reload_from_sources(handle->data);
 }
 
@@ -151,9 +150,9 @@ static void stop(struct router *router)
             monitor_stop(worker->monitor);
         fleet_close(router->fleet);
     }
-    uv_close((uv_handle_t *)&router->tick, NULL);
+    uv_close((uv_handle_t *)&router->tick, nullptr);
     for (size_t i = 0; i < COUNT(router->signals); i++)
-        uv_close((uv_handle_t *)&router->signals[i], NULL);
+        uv_close((uv_handle_t *)&router->signals[i], nullptr);
     uv_run(&router->loop, UV_RUN_DEFAULT);
     uv_loop_close(&router->loop);
 

@@ -24,8 +24,8 @@ struct router {
     struct tls_context *server_tls, *client_tls;
     struct fleet *fleet;
     struct insight *insight;
-    struct sharing *sharing;   /* NULL without Redis */
-    struct semantic *semantic; /* NULL without an embedder */
+    struct sharing *sharing;   /* null without Redis */
+    struct semantic *semantic; /* null without an embedder */
     struct lane *lanes;
     size_t lane_count, lanes_wanted;
 

@@ -9,7 +9,7 @@
 #include "worker/serve/load.h"
 #include "worker/serve/server.h"
 
-static const char *const devices[] = {"auto", "cuda", "cpu", "timing", NULL};
+static const char *const devices[] = {"auto", "cuda", "cpu", "timing", nullptr};
 
 static struct {
     struct load_settings load;
@@ -31,14 +31,14 @@ static const struct option_spec specs[] = {
      .help = "where to serve; there is no authentication"},
     {"device", OPTION_CHOICE, &settings.device, "DEVICE", "auto",
      "auto is cuda if there is a GPU, else cpu; timing is for benchmarks only", .choices = devices},
-    {"threads", OPTION_INT, &settings.load.threads, "N", NULL,
+    {"threads", OPTION_INT, &settings.load.threads, "N", nullptr,
      "threads of the cpu device (default: one a core)", .min = 1, .max = 1024},
-    {"kv-cache-tokens", OPTION_INT, &settings.load.kv_cache_tokens, "N", NULL,
+    {"kv-cache-tokens", OPTION_INT, &settings.load.kv_cache_tokens, "N", nullptr,
      "size of the KV cache (default: from the device's memory)", .min = PAGE_TOKENS,
      .max = INT32_MAX},
     {"gpu-memory-share", OPTION_REAL, &settings.load.gpu_memory_share, "SHARE", "0.9",
      "share of the GPU's memory for weights and KV cache", .min = 0, .max = 1},
-    {"host-cache-mib", OPTION_INT, &settings.load.host_cache_mib, "MIB", NULL,
+    {"host-cache-mib", OPTION_INT, &settings.load.host_cache_mib, "MIB", nullptr,
      "host memory for evicted KV (default on cuda: from the memory limit; else 0)", .min = 0,
      .max = INT32_MAX},
     {"eviction", OPTION_CHOICE, &settings.eviction, "POLICY", "reuse",
@@ -48,7 +48,7 @@ static const struct option_spec specs[] = {
      "share of the cache in which one tenant's marked prefixes outlive others", .min = 0, .max = 1},
     {"public-prefix", OPTION_LIST, &settings.public_files, "FILE",
      .help = "a request body whose prompt all tenants may share as a prefix; repeats"},
-    {"context-tokens", OPTION_INT, &settings.load.context_tokens, "N", NULL,
+    {"context-tokens", OPTION_INT, &settings.load.context_tokens, "N", nullptr,
      "the most tokens in a prompt and its answer (default: the model's)", .min = 2,
      .max = INT32_MAX},
     {"step-tokens", OPTION_INT, &settings.load.step_tokens, "N", "2048",
@@ -70,7 +70,7 @@ static const struct option_spec specs[] = {
 
 /* Until the server takes the signals over there is nothing to finish, and a download may be long.
  */
-static void exit_at_once(int number __attribute__((unused)))
+static void exit_at_once(int)
 {
     _exit(0);
 }

@@ -17,12 +17,12 @@ enum {
     WINDOWS_MAX = 60000,
     WARM_PASSES = 3,
 };
-#define WINDOW_US MILLISECOND_US
+constexpr int64_t WINDOW_US = MILLISECOND_US;
 /* Each poll takes the rings' cache lines from the forwarder, so all get the same number of them. */
-#define POLL_US 2
+constexpr int POLL_US = 2;
 /* A longer wait for a packet is put down to one of the two cores being taken for other work. */
-#define STALL_US 100
-#define SILENCE_MAX_US (20 * SECOND_US)
+constexpr int STALL_US = 100;
+constexpr int64_t SILENCE_MAX_US = 20 * SECOND_US;
 
 struct ON_WIRE packet {
     struct ethernet ethernet;
@@ -97,7 +97,7 @@ static void answer_next_if_arp(struct load *load)
     struct site site = {.vip = ip_from_v4(model.ip.destination),
                         .address = ip_from_v4(frame.data + TARGET_OFFSET),
                         .address_mac = {{2, 0, 0, 0, 1, frame.data[TARGET_OFFSET + 3]}}};
-    if (neighbour_take_arp(&site, false, &frame, &(struct sighting){0}) != OUTCOME_ANSWERED)
+    if (neighbour_take_arp(&site, false, &frame, &(struct sighting){}) != OUTCOME_ANSWERED)
         return;
     memcpy(load->memif->out_buffers[load->sent % MEMIF_SLOTS], frame.data, frame.len);
     load->memif->out.head = ++load->sent;

@@ -41,7 +41,7 @@ static bool hears(int link, enum message_type type)
 /* Sends `descriptor` along unless it is negative. Returns whether the server agreed. */
 static bool asks(int link, struct message message, int descriptor)
 {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof descriptor)] = {0};
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof descriptor)] = {};
     struct cmsghdr *rights = (void *)control;
     *rights = (struct cmsghdr){CMSG_LEN(sizeof descriptor), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
@@ -72,7 +72,8 @@ struct memif *memif_connect(const char *path, struct error *error)
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
     int link = socket(AF_UNIX, SOCK_SEQPACKET, 0), memory = memfd_create("memif", 0);
-    struct memif *memif = mmap(NULL, sizeof *memif, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    struct memif *memif =
+        mmap(nullptr, sizeof *memif, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
     if (memif == MAP_FAILED || ftruncate(memory, sizeof *memif) ||
         connect(link, (struct sockaddr *)&address, sizeof address) || !hears(link, HELLO) ||
         !asks(link, (struct message){INIT, .version = VERSION}, -1) ||
@@ -81,7 +82,7 @@ struct memif *memif_connect(const char *path, struct error *error)
         !adds_ring(link, memif, &memif->in, offsetof(struct memif, in_buffers)) ||
         !asks(link, (struct message){.type = CONNECT}, -1)) {
         error_set(error, "cannot link to %s: %s", path, strerror(errno));
-        return NULL;
+        return nullptr;
     }
     memif->in.head = MEMIF_SLOTS;
     return memif;

@@ -16,8 +16,8 @@ struct memif_ring { /* NOLINT(*.Padding): the protocol fixes the layout */
     uint32_t cookie;
     uint16_t flags;
     _Atomic uint16_t head;
-    _Alignas(64) _Atomic uint16_t tail;
-    _Alignas(64) struct memif_slot {
+    alignas(64) _Atomic uint16_t tail;
+    alignas(64) struct memif_slot {
         uint16_t flags, region;
         uint32_t len, offset, spare;
     } slots[MEMIF_SLOTS];
@@ -25,10 +25,10 @@ struct memif_ring { /* NOLINT(*.Padding): the protocol fixes the layout */
 
 struct memif {
     struct memif_ring out, in;
-    _Alignas(4096) uint8_t out_buffers[MEMIF_SLOTS][MEMIF_BUFFER_BYTES];
+    alignas(4096) uint8_t out_buffers[MEMIF_SLOTS][MEMIF_BUFFER_BYTES];
     uint8_t in_buffers[MEMIF_SLOTS][MEMIF_BUFFER_BYTES];
 };
 
 /* Connects to the server's socket, with every slot of `in` offered. The link and its memory last
- * until the process ends. NULL on failure. */
+ * until the process ends. Null on failure. */
 struct memif *memif_connect(const char *path, struct error *error);

@@ -23,9 +23,9 @@ enum {
     RUNS = 21,
 };
 
-#define FLUSH_BYTES (256 * MIB)
+constexpr size_t FLUSH_BYTES = 256 * MIB;
 /* Lets the card cool, since it slows down under a sustained load. */
-#define REST_US (200 * MILLISECOND_US)
+constexpr int64_t REST_US = 200 * MILLISECOND_US;
 
 static const struct kernels_batch batches[] = {
     {1, 2048, 0, 0},   {1, 8192, 0, 0},  {1, 32768, 0, 0},    {1, 64, 8128, 0},
@@ -128,10 +128,10 @@ static int time_once(const struct rig *rig, uint32_t kernels, double *us, struct
                                               .num_pages = POOL_PAGES,
                                               .scale = 1 / sqrtf(KERNELS_HEAD_DIM)};
     float ms;
-    if (cuda_failed(cudaMemsetAsync(rig->flush, 0, FLUSH_BYTES, NULL), "flushing L2", error) ||
-        cuda_failed(cudaEventRecord(rig->start, NULL), "timing", error) ||
-        attention_run(&rig->config, &tensors, kernels, NULL, error) ||
-        cuda_failed(cudaEventRecord(rig->end, NULL), "timing", error) ||
+    if (cuda_failed(cudaMemsetAsync(rig->flush, 0, FLUSH_BYTES, nullptr), "flushing L2", error) ||
+        cuda_failed(cudaEventRecord(rig->start, nullptr), "timing", error) ||
+        attention_run(&rig->config, &tensors, kernels, nullptr, error) ||
+        cuda_failed(cudaEventRecord(rig->end, nullptr), "timing", error) ||
         cuda_failed(cudaEventSynchronize(rig->end), "running attention", error) ||
         cuda_failed(cudaEventElapsedTime(&ms, rig->start, rig->end), "timing", error))
         return -1;
@@ -164,7 +164,7 @@ static int time_batch(struct rig *rig, const struct kernels_batch *batch, struct
 
 int kernels_time_attention(struct error *error)
 {
-    struct rig rig = {0};
+    struct rig rig = {};
     int failed = set_up(&rig, error);
     if (!failed)
         puts("| Sequences | New tokens | Cached | Shared | Attention, us | TFLOP/s | TB/s |\n"

@@ -59,7 +59,7 @@ static struct backend *open_cuda(struct error *error)
     rope_init(&config.rope, config.head_dim, 5e5);
     struct model generated;
     if (cuda_probe(error) || model_generate(&generated, &config, 1, error))
-        return NULL;
+        return nullptr;
     struct model_layer layers[LAYERS];
     for (size_t i = 0; i < LAYERS; i++)
         layers[i] = generated.layers[0];

@@ -8,9 +8,9 @@
 enum { WORD_BITS = 7, WORDS_PER_DRAW = 64 / WORD_BITS, FITTED_TOKENS_MIN = 16 };
 
 /* The cost is measured on short prompts, so it is only an estimate of a long one's. */
-#define USABLE_CONTEXT_SHARE 0.98
+constexpr double USABLE_CONTEXT_SHARE = 0.98;
 
-const char *const body_api_names[] = {"chat", "completions", NULL};
+const char *const body_api_names[] = {"chat", "completions", nullptr};
 
 static const char words[] = " act add age ago aid aim air all and any are arm art ask bad bag"
                             " bar bed bee big bit box boy bus but buy can cap car cat cup cut"
@@ -20,7 +20,7 @@ static const char words[] = " act add age ago aid aim air all and any are arm ar
                             " lot low man map may men met mix net new nor not now nut odd off"
                             " oil old one our out own pan pay pen per pet pot put ran raw red"
                             " row run sad sat saw say sea see set she sit six sky sun tax tea";
-_Static_assert(sizeof words - 1 == (1 << WORD_BITS) * BODY_WORD_BYTES, "a word for each draw");
+static_assert(sizeof words - 1 == (1 << WORD_BITS) * BODY_WORD_BYTES, "a word for each draw");
 
 void body_put_words(struct buf *out, uint64_t seed, size_t count)
 {
@@ -58,7 +58,7 @@ static void put_passage(struct buf *out, const struct workload *workload,
 void body_write(struct buf *out, const struct workload *workload, size_t request,
                 const struct body_style *style)
 {
-    struct buf path = {0};
+    struct buf path = {};
     for (uint32_t at = workload->requests[request].passage; at; at = workload->passages[at].parent)
         buf_append(&path, &at, sizeof at);
     out->failed |= path.failed;

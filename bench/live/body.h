@@ -10,7 +10,7 @@
 enum { BODY_WORD_BYTES = 4 };
 
 enum body_api { BODY_CHAT, BODY_COMPLETIONS };
-/* Ending in NULL. */
+/* Ending in null. */
 extern const char *const body_api_names[];
 
 struct body_style {

@@ -46,9 +46,8 @@ static bool completes(const char *mark, size_t *matched, char byte)
     return true;
 }
 
-static void on_body(struct http_fetch *fetch, struct str data, bool last)
+static void on_body(struct http_fetch *fetch, struct str data, bool)
 {
-    (void)last;
     struct call *call = owner(fetch);
     if (call->status == HTTP_STATUS_OK) {
         reply_watch_feed(&call->watch, call->endpoint->reader, data);

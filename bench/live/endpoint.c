@@ -11,7 +11,7 @@
 #include "common/secret.h"
 #include "proto/http_get.h"
 
-#define CONNECT_TIMEOUT_US (10 * SECOND_US)
+constexpr int64_t CONNECT_TIMEOUT_US = 10 * SECOND_US;
 enum { PROBE_WORDS = 8, PROBE_MORE_WORDS = 128 };
 
 /* For an endpoint that reports no usage: generous for the usual tokenizers and templates. */
@@ -38,7 +38,7 @@ static int read_target(struct endpoint *endpoint, const char *target, struct err
 
 static int write_headers(struct endpoint *endpoint, const char *key_file, struct error *error)
 {
-    struct buf key = {0};
+    struct buf key = {};
     int result = secret_read(&key, key_file, error);
     buf_put(&endpoint->headers, STR("content-type: application/json\r\n"
                                     "user-agent: warmpath-bench/" WARMPATH_VERSION "\r\n"));
@@ -74,14 +74,13 @@ static void read_listing(struct endpoint *endpoint, struct str body)
     }
 }
 
-static void on_listed(struct http_get *get)
+static void on_listed(struct http_get *)
 {
-    (void)get;
 }
 
 static int find_model(struct endpoint *endpoint, struct error *error)
 {
-    struct http_get get = {0};
+    struct http_get get = {};
     uv_update_time(&endpoint->loop);
     http_get_start(&get, &endpoint->pool, "/v1/models", buf_str(&endpoint->headers),
                    endpoint->timeout_us, on_listed);
@@ -104,16 +103,15 @@ static int find_model(struct endpoint *endpoint, struct error *error)
                      detail);
 }
 
-static void on_probed(struct call *call)
+static void on_probed(struct call *)
 {
-    (void)call;
 }
 
 /* Sets `*tokens` to the prompt's length by the endpoint's count, or to -1. */
 static int probe(struct endpoint *endpoint, uint32_t messages, uint32_t words_each, double *tokens,
                  struct error *error)
 {
-    struct workload workload = {0};
+    struct workload workload = {};
     uint32_t passage = PASSAGE_ROOT;
     for (uint32_t i = 0; i < messages; i++)
         passage = workload_add_passage(&workload, passage, 0, words_each,
@@ -176,17 +174,17 @@ struct endpoint *endpoint_open(const struct endpoint_config *config, struct erro
     if (status) {
         free(endpoint);
         error_set(error, "cannot start a client: %s", uv_strerror(status));
-        return NULL;
+        return nullptr;
     }
     endpoint->style = (struct body_style){.api = config->api, .ignore_eos = config->ignore_eos};
     endpoint->timeout_us = config->timeout_us;
     http_pool_init(&endpoint->pool, &endpoint->loop, &endpoint->url, CONNECT_TIMEOUT_US);
     endpoint->reader = jreader_new();
-    endpoint->pool.tls = tls_context_for_client(NULL, true, error);
+    endpoint->pool.tls = tls_context_for_client(nullptr, true, error);
     if (!endpoint->pool.tls || (endpoint->reader ? introduce(endpoint, config, error)
                                                  : error_set(error, "out of memory"))) {
         endpoint_close(endpoint);
-        return NULL;
+        return nullptr;
     }
     endpoint_rest(endpoint);
     return endpoint;

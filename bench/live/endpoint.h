@@ -9,7 +9,7 @@ enum { ENDPOINT_LABEL_BYTES = 128 };
 
 struct endpoint_config {
     const char *target;           /* [NAME=]URL, with or without /v1 */
-    const char *model, *key_file; /* either may be NULL */
+    const char *model, *key_file; /* either may be null */
     enum body_api api;
     bool ignore_eos;
     int64_t timeout_us;
@@ -30,10 +30,10 @@ struct endpoint {
     struct jreader *reader;
 };
 
-/* Asks for its models, and sends three short prompts to learn how it counts tokens. Returns NULL
+/* Asks for its models, and sends three short prompts to learn how it counts tokens. Returns null
  * with the cause if it cannot answer those. */
 struct endpoint *endpoint_open(const struct endpoint_config *config, struct error *error);
-/* Takes NULL too. */
+/* Takes null too. */
 void endpoint_close(struct endpoint *endpoint);
 
 /* Gives later bodies prefixes that no cache has seen. */

@@ -54,7 +54,7 @@ uint32_t live_least_context(const struct live_plan *plan)
 
 double live_fit(const struct live_plan *plan, struct workload *workload, struct error *error)
 {
-    struct token_cost most = {0};
+    struct token_cost most = {};
     for (size_t i = 0; i < plan->endpoint_count; i++) {
         const struct token_cost *cost = &plan->endpoints[i]->cost;
         most = (struct token_cost){MAX(most.base, cost->base), MAX(most.per_word, cost->per_word),
@@ -76,7 +76,7 @@ static int probe(void *context, double load, double *margin)
 
     struct live_run *run = &trial->live->runs[point];
     if (point == row->point_count) {
-        struct results later = {0}, *results = point ? &later : &row->results;
+        struct results later = {}, *results = point ? &later : &row->results;
         struct pace pace = {load, trial->speed};
         bool failed = play_run(trial->endpoint, trial->workload, pace, results, &run->notes) ||
                       results_summarize(results, trial->workload, &run->summary);

@@ -8,7 +8,7 @@
 #include "common/clock.h"
 
 /* The pace was kept if 99% of sends were less late than this share of the first token's goal. */
-#define LATE_SHARE_MAX 0.025
+constexpr double LATE_SHARE_MAX = 0.025;
 enum { WORKERS_MAX = 1024, SENDS_PER_TURN = 16, TERMINAL_EVERY_MS = 250, LOG_EVERY_MS = 10000 };
 
 struct player {
@@ -186,8 +186,8 @@ static void play(struct player *player)
     show_progress(&player->progress);
     if (player->terminal)
         fputc('\n', stderr);
-    uv_close((uv_handle_t *)&player->due, NULL);
-    uv_close((uv_handle_t *)&player->progress, NULL);
+    uv_close((uv_handle_t *)&player->due, nullptr);
+    uv_close((uv_handle_t *)&player->progress, nullptr);
     endpoint_rest(player->endpoint);
     judge_pace(player);
 }
@@ -195,7 +195,7 @@ static void play(struct player *player)
 int play_run(struct endpoint *endpoint, const struct workload *workload, struct pace pace,
              struct results *results, struct play_notes *notes)
 {
-    *notes = (struct play_notes){0};
+    *notes = (struct play_notes){};
     struct player player = {endpoint, workload, results, notes, .terminal = isatty(STDERR_FILENO)};
     player.lates_us = calloc(workload->request_count + 1, sizeof *player.lates_us);
     bool ready = !results_init(results, workload, pace) && player.lates_us &&

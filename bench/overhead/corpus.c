@@ -15,7 +15,7 @@ enum {
     FRAMING_BYTES = 40, /* of a message */
 };
 
-const char *const corpus_api_names[] = {"chat", "completions", "messages", "responses", NULL};
+const char *const corpus_api_names[] = {"chat", "completions", "messages", "responses", nullptr};
 const char *const corpus_api_paths[] = {"/v1/chat/completions", "/v1/completions", "/v1/messages",
                                         "/v1/responses"};
 
@@ -31,8 +31,8 @@ static const struct dialect {
          "'function':{'name':'tool_0','arguments':'{\\'path\\':\\'src/#.c\\'}'}}]},",
          "{'role':'tool','tool_call_id':'call_#','content':'@'}",
          "],'max_tokens':256,'stream_options':{'include_usage':true}}"},
-    [CORPUS_COMPLETIONS] = {NULL, "'prompt':'@", "\\nUser: @", "\\nAssistant: @", NULL, NULL,
-                            "','max_tokens':256,'stream_options':{'include_usage':true}}"},
+    [CORPUS_COMPLETIONS] = {nullptr, "'prompt':'@", "\\nUser: @", "\\nAssistant: @", nullptr,
+                            nullptr, "','max_tokens':256,'stream_options':{'include_usage':true}}"},
     [CORPUS_MESSAGES] =
         {"{'name':'tool_#','description':'@','input_schema':$}",
          "'system':[{'type':'text','text':'@','cache_control':{'type':'ephemeral'}}],'messages':[",

@@ -6,7 +6,7 @@
 
 enum corpus_api { CORPUS_CHAT, CORPUS_COMPLETIONS, CORPUS_MESSAGES, CORPUS_RESPONSES, CORPUS_APIS };
 
-/* Ending in NULL. */
+/* Ending in null. */
 extern const char *const corpus_api_names[];
 extern const char *const corpus_api_paths[CORPUS_APIS];
 

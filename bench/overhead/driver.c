@@ -10,8 +10,8 @@
 #include "common/random.h"
 #include "router/cli/children.h"
 
-#define SILENCE_US (60 * SECOND_US)
-#define BODIES_BYTES_MAX (64 * MIB)
+constexpr int64_t SILENCE_US = 60 * SECOND_US;
+constexpr size_t BODIES_BYTES_MAX = 64 * MIB;
 enum { QUOTED_BYTES = 160 };
 
 struct driven {
@@ -64,9 +64,8 @@ static void on_head(struct http_fetch *fetch, const struct http_head *head)
     owner(fetch)->status = head->status;
 }
 
-static void on_body(struct http_fetch *fetch, struct str data, bool last)
+static void on_body(struct http_fetch *fetch, struct str data, bool)
 {
-    (void)last;
     struct driven *call = owner(fetch);
     char quoted[QUOTED_BYTES];
     if (call->status != HTTP_STATUS_OK) {
@@ -196,7 +195,7 @@ int driver_pace(struct driver *driver, double gap_us, size_t count, double *late
         }
         turn(driver);
     }
-    driver->latencies_us = NULL;
+    driver->latencies_us = nullptr;
     return conclude(driver);
 }
 

@@ -10,8 +10,8 @@
 #include "router/cli/children.h"
 #include "router/cli/client.h"
 
-#define START_US (60 * SECOND_US)
-#define RETRY_US (20 * MILLISECOND_US)
+constexpr int64_t START_US = 60 * SECOND_US;
+constexpr int64_t RETRY_US = 20 * MILLISECOND_US;
 enum { TOKEN_STREAMS = 64, LATENCY_SAMPLES_MIN = 200, WARM_UP_SHARE = 8 };
 
 int measure_restart(struct rig *rig, struct proxy *proxy)
@@ -135,7 +135,7 @@ static int choose_gap(struct rig *rig, uint16_t port, double *gap_us)
 int measure_latency(struct rig *rig, struct proxy *proxy, double figures[MEASURE_FIGURES_MAX])
 {
     double gap_us;
-    struct latency through = {0}, direct = {0};
+    struct latency through = {}, direct = {};
     if (choose_gap(rig, proxy->port, &gap_us) || time_replies(rig, proxy->port, gap_us, &through) ||
         time_replies(rig, rig->stub.ports[0], gap_us, &direct))
         return -1;

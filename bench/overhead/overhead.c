@@ -21,10 +21,10 @@ enum {
 };
 
 enum kind { KIND_REQUEST, KIND_LOCK, KIND_TOKEN, KIND_LATENCY, KIND_MEMORY, KIND_COUNT };
-static const char *const kind_names[] = {"request", "lock", "token", "latency", "memory", NULL};
+static const char *const kind_names[] = {"request", "lock", "token", "latency", "memory", nullptr};
 
 enum size { SIZE_1K, SIZE_32K, SIZE_512K, SIZE_5M, SIZE_MANY, SIZE_COUNT };
-static const char *const size_names[] = {"1KB", "32KB", "512KB", "5MB", "10000-messages", NULL};
+static const char *const size_names[] = {"1KB", "32KB", "512KB", "5MB", "10000-messages", nullptr};
 static const struct corpus_shape shapes[SIZE_COUNT] = {
     {.bytes = KIB, .messages = 5},         {.bytes = 32 * KIB, .messages = 25},
     {.bytes = 512 * KIB, .messages = 250}, {.bytes = 5 * MIB, .messages = 2500},
@@ -114,7 +114,7 @@ static void run_rounds(struct overhead *run, enum kind kind, size_t rounds, stru
     for (size_t round = 0; round < rounds; round++) {
         for (size_t turn = 0; turn < run->column_count && !children_interrupted(); turn++) {
             size_t i = (round + turn) % run->column_count;
-            double figures[MEASURE_FIGURES_MAX] = {0};
+            double figures[MEASURE_FIGURES_MAX] = {};
             if (!*cells[i].failure.message &&
                 kinds[kind].measure(&run->rig, &run->proxies[i], figures))
                 cells[i].failure = run->rig.driver.error;
@@ -157,7 +157,7 @@ static int measure_row(struct overhead *run, enum kind kind, enum corpus_api api
 {
     struct corpus_shape shape = shapes[size];
     shape.api = api;
-    struct cell cells[PROXIES_MAX] = {0};
+    struct cell cells[PROXIES_MAX] = {};
     size_t rounds = kind == KIND_MEMORY ? 1 : (size_t)run->settings.rounds;
     if (driver_load(&run->rig.driver, &shape))
         return error_set(&run->error, "%s", run->rig.driver.error.message);
@@ -223,7 +223,7 @@ static int measure_all(struct overhead *run)
             return -1;
     if (!run->settings.json)
         return 0;
-    struct buf text = {0};
+    struct buf text = {};
     jwrite_take(&text, json_pack("{s:s,s:I,s:I,s:O}", "version", WARMPATH_VERSION, "rounds",
                                  (json_int_t)run->settings.rounds, "streams",
                                  (json_int_t)rig->streams, "rows", run->rows));
@@ -261,14 +261,14 @@ static int run_on_rig(struct overhead *run)
 
 int verb_overhead(int argc, char **argv)
 {
-    struct overhead run = {0};
+    struct overhead run = {};
     struct settings *settings = &run.settings;
     const struct option_spec specs[] = {
         {"proxy", OPTION_LIST, &settings->proxies, "NAME=COMMAND",
          .help =
              "Also measure this proxy (repeats). The shell runs the command in a scratch folder, "
              "with $PORT to listen on, a $SPARE_PORT, and the workers' URLs in $WORKERS."},
-        {"nginx", OPTION_BOOL, &settings->nginx, NULL, "true",
+        {"nginx", OPTION_BOOL, &settings->nginx, nullptr, "true",
          .help = "Measure nginx too, if it is installed."},
         {"measure", OPTION_LIST, &settings->kinds, "WHAT",
          .help = "Only these (repeats): request, lock, token, latency, memory."},
@@ -280,7 +280,7 @@ int verb_overhead(int argc, char **argv)
          "Turns that each proxy takes at each figure.", 1, .max = ROUNDS_MAX},
         {"round-time", OPTION_DURATION, &settings->round_us, "TIME", "200ms",
          "The length of a turn.", .min = MILLISECOND_US},
-        {"rate", OPTION_INT, &settings->per_second, "N", NULL,
+        {"rate", OPTION_INT, &settings->per_second, "N", nullptr,
          "Requests a second, for the latency (default: half of each proxy's highest).", 100,
          .max = 1000000},
         {"streams", OPTION_INT, &settings->streams, "N", "20000",

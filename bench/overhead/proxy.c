@@ -51,7 +51,7 @@ static const char *file_path(const struct proxy *proxy, const char *name, struct
 /* As one would tune it for streams: no log, no buffering either way, connections kept. */
 static int write_nginx_conf(const struct proxy *proxy, const struct stub *stub, struct error *error)
 {
-    struct buf text = {0}, path = {0};
+    struct buf text = {}, path = {};
     buf_printf(&text,
                "daemon off; pid nginx.pid; worker_processes 1;\n"
                "events { worker_connections 65536; }\n"
@@ -106,8 +106,8 @@ cpu_set_t proxy_set_cores_aside(void)
     return others;
 }
 
-static _Noreturn void become(const struct proxy *proxy, const char *script, const char *programs,
-                             const cpu_set_t *cores)
+[[noreturn]] static void become(const struct proxy *proxy, const char *script, const char *programs,
+                                const cpu_set_t *cores)
 {
     setsid();
     sched_setaffinity(0, sizeof *cores, cores);
@@ -115,7 +115,7 @@ static _Noreturn void become(const struct proxy *proxy, const char *script, cons
     signal(SIGPIPE, SIG_DFL);
     int log = chdir(proxy->folder) ? -1 : open("log", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (log >= 0 && dup2(log, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0)
-        execl("/bin/sh", "sh", "-c", script, "sh", programs, NULL);
+        execl("/bin/sh", "sh", "-c", script, "sh", programs, nullptr);
     _exit(127);
 }
 
@@ -134,7 +134,7 @@ int proxy_start(struct proxy *proxy, const struct stub *stub, const cpu_set_t *c
         return -1;
 
     /* Our own WARMPATH_* variables would be refused by the router. */
-    struct buf script = {0};
+    struct buf script = {};
     buf_printf(&script,
                "unset $(env | grep -o '^WARMPATH_[A-Z_]*')\n"
                "export PROGRAMS=\"$1\" PORT=%u SPARE_PORT=%u WORKERS='",
@@ -150,9 +150,8 @@ int proxy_start(struct proxy *proxy, const struct stub *stub, const cpu_set_t *c
     return pid < 0 ? error_set(error, "cannot start it: %s", strerror(errno)) : 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)status, (void)type, (void)place;
     return remove(path);
 }
 
@@ -162,7 +161,7 @@ void proxy_stop(struct proxy *proxy)
         /* The first covers a child that has not yet made its group. */
         kill(proxy->pid, SIGKILL);
         kill(-proxy->pid, SIGKILL);
-        waitpid(proxy->pid, NULL, 0);
+        waitpid(proxy->pid, nullptr, 0);
     }
     if (*proxy->folder)
         nftw(proxy->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
@@ -173,10 +172,10 @@ void proxy_stop(struct proxy *proxy)
 int proxy_check(const struct proxy *proxy, struct error *error)
 {
     /* It is left unreaped, so that its number is still ours when proxy_stop() signals it. */
-    siginfo_t end = {0};
+    siginfo_t end = {};
     if (waitid(P_PID, (id_t)proxy->pid, &end, WEXITED | WNOHANG | WNOWAIT) || !end.si_pid)
         return 0;
-    struct buf path = {0}, log = {0};
+    struct buf path = {}, log = {};
     char quoted[QUOTED_OUTPUT_BYTES + 1];
     buf_read_file(&log, file_path(proxy, "log", &path), error);
     struct str tail = str_skip(buf_str(&log), log.len - MIN(log.len, (size_t)QUOTED_OUTPUT_BYTES));
@@ -190,22 +189,22 @@ int proxy_check(const struct proxy *proxy, struct error *error)
 static double resident_bytes(pid_t pid)
 {
     char path[64];
-    struct buf text = {0};
+    struct buf text = {};
     struct error ignored;
     snprintf(path, sizeof path, "/proc/%d/statm", pid);
     buf_read_file(&text, path, &ignored);
     const char *second_field = strchr(buf_cstr(&text), ' ');
-    double pages = second_field ? strtod(second_field, NULL) : 0;
+    double pages = second_field ? strtod(second_field, nullptr) : 0;
     buf_free(&text);
     return pages * (double)sysconf(_SC_PAGESIZE);
 }
 
 struct proxy_usage proxy_read_usage(const struct proxy *proxy)
 {
-    struct proxy_usage usage = {0};
+    struct proxy_usage usage = {};
     DIR *processes = opendir("/proc");
     for (struct dirent *entry; processes && (entry = readdir(processes));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        pid_t pid = (pid_t)strtol(entry->d_name, nullptr, 10);
         clockid_t clock;
         struct timespec used;
         if (pid <= 0 || getsid(pid) != proxy->pid || clock_getcpuclockid(pid, &clock) ||

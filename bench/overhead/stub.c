@@ -76,7 +76,7 @@ static void begin_stream(struct stub *stub, struct http_call *call, const struct
     http_reply_begin(call, HTTP_STATUS_OK, STR("content-type: text/event-stream\r\n"),
                      HTTP_LENGTH_UNKNOWN);
     http_reply_write(call, str_from(script->token));
-    struct stream *held = stub->holding ? malloc(sizeof *held) : NULL;
+    struct stream *held = stub->holding ? malloc(sizeof *held) : nullptr;
     if (!held) {
         end_stream(stub, &stream);
         return;
@@ -104,12 +104,12 @@ static void on_call(struct http_call *call, void *stub)
             return;
         }
     }
-    http_reply_error(call, HTTP_STATUS_NOT_FOUND, STR(""), NULL, "no such path");
+    http_reply_error(call, HTTP_STATUS_NOT_FOUND, STR(""), nullptr, "no such path");
 }
 
 int stub_start(struct stub *stub, uv_loop_t *loop, struct error *error)
 {
-    *stub = (struct stub){0};
+    *stub = (struct stub){};
     list_init(&stub->held);
     struct http_server_config config = {on_call, .context = stub, .body_bytes_max = BODY_BYTES_MAX};
     for (size_t i = 0; i < STUB_WORKERS; i++) {

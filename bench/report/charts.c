@@ -9,10 +9,10 @@
 
 enum { CURVE_STEPS = 200, BINS_MAX = 90, BIN_SAMPLES_MIN = 16, BURSTS_SHADED_MAX = 64 };
 
-#define TTFT_SHOWN_MIN_S 0.001
-#define MIDDLE_X ((PLOT_LEFT + PLOT_RIGHT) / 2.0)
+constexpr double TTFT_SHOWN_MIN_S = 0.001;
+constexpr double MIDDLE_X = (PLOT_LEFT + PLOT_RIGHT) / 2.0;
 
-const char *const chart_names[] = {"ttft", "timeline", "capacity", "workers", NULL};
+const char *const chart_names[] = {"ttft", "timeline", "capacity", "workers", nullptr};
 
 static double ttft_s(const struct sample *sample)
 {
@@ -103,7 +103,7 @@ static void draw_timeline(struct plot *plot, const struct section *section)
     size_t bin_count = MIN(comparison->rows[0].results.count / BIN_SAMPLES_MIN + 2, BINS_MAX);
     double end_s = (double)end_us / SECOND_US;
 
-    struct bin bins[RULE_COUNT][BINS_MAX] = {0};
+    struct bin bins[RULE_COUNT][BINS_MAX] = {};
     plot->x = (struct axis){"when the request was due, s", 0, end_s, false};
     plot->y = (struct axis){"mean first token, s", 0, 0, false};
     for (size_t i = 0; i < comparison->row_count; i++) {
@@ -233,7 +233,7 @@ void chart_put(struct buf *out, const struct section *section, enum chart chart)
     enum { NAME_BYTES_MAX = 32 };
     const char *file = strrchr(section->name, '/');
     struct str name = str_from(file && file[1] ? file + 1 : section->name);
-    struct buf subtitle = {0};
+    struct buf subtitle = {};
     if (section->live)
         buf_printf(&subtitle, "Measured");
     else

@@ -59,7 +59,7 @@ static void put_paragraphs(struct buf *out, const char *opening, struct buf *tex
 /* By the figure as shown, so that what looks like a tie is one. */
 static double merit(report_cells cells, size_t column)
 {
-    return *cells[column] == '-' ? -INFINITY : better[column] * strtod(cells[column], NULL);
+    return *cells[column] == '-' ? -INFINITY : better[column] * strtod(cells[column], nullptr);
 }
 
 static bool is_best(report_cells *rows, size_t count, size_t row, size_t column)
@@ -128,7 +128,7 @@ static void put_sweep(struct buf *out, const struct section *section)
 
 static void put_section(struct buf *out, const struct section *section, size_t number)
 {
-    struct buf text = {0};
+    struct buf text = {};
     buf_printf(out, "<section id='workload-%zu'><h2>", number);
     markup_put_text(out, str_from(section->name));
     buf_printf(out, "</h2>\n");
@@ -151,7 +151,7 @@ static void put_section(struct buf *out, const struct section *section, size_t n
 void report_put_html(struct buf *out, const struct report *report)
 {
     const char *origin = report->live ? "measured" : "modelled";
-    struct buf text = {0};
+    struct buf text = {};
     buf_printf(out, "%s<h1>Warmpath benchmark<span class='tag %s'>%s</span></h1>\n", head, origin,
                origin);
     report_put_origin(&text, report);

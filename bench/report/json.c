@@ -4,14 +4,14 @@
 
 #include "common/jwrite.h"
 
-/* Each of these returns NULL when out of memory, which fails whatever it is packed into. */
+/* Each of these returns null when out of memory, which fails whatever it is packed into. */
 
 static json_t *with_item(json_t *array, json_t *item)
 {
     if (!json_array_append_new(array, item))
         return array;
     json_decref(array);
-    return NULL;
+    return nullptr;
 }
 
 static json_t *with_fields(json_t *object, json_t *fields)
@@ -19,7 +19,7 @@ static json_t *with_fields(json_t *object, json_t *fields)
     if (!json_object_update_new(object, fields))
         return object;
     json_decref(object);
-    return NULL;
+    return nullptr;
 }
 
 static json_t *real_if(bool known, double value)
@@ -82,7 +82,7 @@ static json_t *points_json(const struct row *row, const struct live_row *live)
 static json_t *workers_json(const struct results *results)
 {
     struct worker_tally *tallies = report_tally_workers(results);
-    json_t *workers = tallies ? json_array() : NULL;
+    json_t *workers = tallies ? json_array() : nullptr;
     for (size_t i = 0; workers && i < results->workers; i++)
         workers = with_item(workers,
                             json_pack("{s:I,s:I,s:I}", "requests", (json_int_t)tallies[i].requests,
@@ -111,8 +111,8 @@ static json_t *section_json(const struct section *section)
     const struct comparison *comparison = &section->comparison;
     json_t *rows = json_array();
     for (size_t i = 0; i < comparison->row_count; i++)
-        rows = with_item(rows,
-                         row_json(&comparison->rows[i], section->live ? &section->live[i] : NULL));
+        rows = with_item(
+            rows, row_json(&comparison->rows[i], section->live ? &section->live[i] : nullptr));
     return json_pack("{s:s,s:s,s:b,s:b,s:f,s:f,s:o}", "name", section->name, "description",
                      comparison->description, "closed_loop", comparison->closed_loop, "bursts",
                      section->bursts, "shrunk_to", section->shrunk_to, "load",

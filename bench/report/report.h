@@ -9,13 +9,13 @@ enum { REPORT_SECTIONS_MAX = 16, REPORT_NAME_BYTES = 256 };
 struct section {
     char name[REPORT_NAME_BYTES];
     struct comparison comparison;
-    struct live_row *live; /* owned, one for each row; NULL if the figures are modelled */
+    struct live_row *live; /* owned, one for each row; null if the figures are modelled */
     bool bursts;
     double shrunk_to; /* the factor on every length */
 };
 
 struct report {
-    const struct live_plan *live; /* NULL if the figures are modelled */
+    const struct live_plan *live; /* null if the figures are modelled */
     struct fleet fleet;           /* if they are */
     double speed;
     int64_t seed;
@@ -56,5 +56,5 @@ struct worker_tally {
     double prompt_tokens, cached_tokens;
 };
 
-/* One for each of the results' workers. The caller frees them. NULL when out of memory. */
+/* One for each of the results' workers. The caller frees them. Null when out of memory. */
 struct worker_tally *report_tally_workers(const struct results *results);

@@ -22,7 +22,7 @@ static void print_wrapped(FILE *out, struct buf *text)
 
 void table_print_origin(FILE *out, const struct report *report)
 {
-    struct buf text = {0};
+    struct buf text = {};
     report_put_origin(&text, report);
     print_wrapped(out, &text);
 }
@@ -51,7 +51,7 @@ static void print_sweep(FILE *out, const struct row *row, const struct live_row 
 void table_print_section(FILE *out, const struct section *section)
 {
     const struct comparison *comparison = &section->comparison;
-    struct buf text = {0};
+    struct buf text = {};
     fprintf(out, "\n%s: %s\n", section->name, comparison->description);
     report_put_load(&text, section);
     print_wrapped(out, &text);
@@ -80,7 +80,7 @@ void table_print_section(FILE *out, const struct section *section)
 
 void table_print_legend(FILE *out, const struct report *report)
 {
-    struct buf text = {0};
+    struct buf text = {};
     fputc('\n', out);
     report_put_legend(&text, report);
     print_wrapped(out, &text);

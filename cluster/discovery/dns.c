@@ -26,10 +26,10 @@ static int family_to_use(const struct addrinfo *found, enum ip_family preferred)
 static void take_addresses(struct dns *dns, const struct addrinfo *found)
 {
     int family = family_to_use(found, dns->source.settings->ip_family);
-    struct member member = {.port = (uint16_t)strtol(dns->url.port, NULL, 10),
+    struct member member = {.port = (uint16_t)strtol(dns->url.port, nullptr, 10),
                             .is_secure = dns->url.secure,
                             .state = MEMBER_READY};
-    struct buf members = {0};
+    struct buf members = {};
     for (; found; found = found->ai_next) {
         if (found->ai_family != family ||
             uv_ip_name(found->ai_addr, member.address, sizeof member.address))
@@ -70,7 +70,8 @@ static void on_timer(uv_timer_t *timer)
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
     if (dns->is_looking_up)
         return;
-    int status = uv_getaddrinfo(timer->loop, &dns->lookup, on_answer, dns->url.host, NULL, &hints);
+    int status =
+        uv_getaddrinfo(timer->loop, &dns->lookup, on_answer, dns->url.host, nullptr, &hints);
     dns->is_looking_up = !status;
     if (status)
         fail(dns, status);
@@ -90,7 +91,7 @@ static void dns_stop(struct source *source)
     struct dns *dns = CONTAINER_OF(source, struct dns, source);
     if (dns->is_looking_up)
         uv_cancel((uv_req_t *)&dns->lookup);
-    uv_close((uv_handle_t *)&dns->timer, NULL);
+    uv_close((uv_handle_t *)&dns->timer, nullptr);
 }
 
 static void dns_free(struct source *source)
@@ -108,7 +109,7 @@ struct source *source_for_name(const char *url, const struct discovery_settings 
     struct dns *dns = calloc(1, sizeof *dns);
     if (!dns) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     dns->source =
         (struct source){.kind = &kind, .settings = settings, .name = url, .url = &dns->url};
@@ -117,5 +118,5 @@ struct source *source_for_name(const char *url, const struct discovery_settings 
         result = error_set(error, "a worker's URL takes no password; use --worker-key-file");
     if (result)
         dns_free(&dns->source);
-    return result ? NULL : &dns->source;
+    return result ? nullptr : &dns->source;
 }

@@ -10,8 +10,8 @@
 #include "common/secret.h"
 #include "proto/http_get.h"
 
-#define PAUSE_MIN_US (100 * MILLISECOND_US)
-#define PAUSE_MAX_US (5 * SECOND_US)
+constexpr int64_t PAUSE_MIN_US = 100 * MILLISECOND_US;
+constexpr int64_t PAUSE_MAX_US = 5 * SECOND_US;
 enum { REFUSAL_BYTES_MAX = 16 * 1024 };
 
 struct kube {
@@ -78,7 +78,7 @@ static void publish(struct kube *kube)
     if (!kube->slices.has_changed)
         return;
     kube->slices.has_changed = false;
-    struct buf members = {0};
+    struct buf members = {};
     struct error advice;
     slices_put_members(&kube->slices, &members, &advice);
     source_advise(&kube->source, &advice);
@@ -99,7 +99,7 @@ static int read_credentials(struct kube *kube, struct error *error)
     else
         kube->pool.tls = tls;
 
-    struct buf token = {0};
+    struct buf token = {};
     int result = secret_read(&token, settings->token_file, error);
     buf_printf(&kube->headers, "authorization: Bearer %s\r\n", buf_cstr(&token));
     buf_free(&token);
@@ -138,10 +138,9 @@ static void on_watch_head(struct http_fetch *watch, const struct http_head *head
     }
 }
 
-static void on_watch_body(struct http_fetch *watch, struct str data, bool last)
+static void on_watch_body(struct http_fetch *watch, struct str data, bool)
 {
     struct kube *kube = watcher(watch);
-    (void)last;
     if (kube->watch_status != 200) {
         buf_put(&kube->refusal, str_clip(data, REFUSAL_BYTES_MAX - kube->refusal.len));
         return;
@@ -259,8 +258,8 @@ static void kube_stop(struct source *source)
     http_get_cancel(&kube->list);
     http_fetch_cancel(&kube->watch);
     http_pool_clear(&kube->pool);
-    uv_close((uv_handle_t *)&kube->list_timer, NULL);
-    uv_close((uv_handle_t *)&kube->watch_timer, NULL);
+    uv_close((uv_handle_t *)&kube->list_timer, nullptr);
+    uv_close((uv_handle_t *)&kube->watch_timer, nullptr);
 }
 
 static void kube_free(struct source *source)
@@ -279,7 +278,7 @@ static void kube_free(struct source *source)
 static int find_server(struct url *api, const char *given, struct error *error)
 {
     const char *host = getenv("KUBERNETES_SERVICE_HOST"), *port = getenv("KUBERNETES_SERVICE_PORT");
-    struct buf url = {0};
+    struct buf url = {};
     if (given)
         buf_printf(&url, "%s%s", strstr(given, "://") ? "" : "https://", given);
     else if (host && *host && port && *port)
@@ -299,12 +298,12 @@ struct source *source_for_service(const char *service, const struct discovery_se
     struct kube *kube = calloc(1, sizeof *kube);
     error_set(error, "out of memory");
     if (!kube)
-        return NULL;
+        return nullptr;
     kube->source = (struct source){.kind = &kind, .settings = settings, .name = service};
     if ((kube->reader = jreader_new()) &&
         !service_name_parse(&kube->slices.service, service, error) &&
         !find_server(&kube->api, settings->api, error) && !read_credentials(kube, error))
         return &kube->source;
     kube_free(&kube->source);
-    return NULL;
+    return nullptr;
 }

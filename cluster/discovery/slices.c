@@ -28,12 +28,12 @@ static bool take_label(char label[KUBE_NAME_BYTES], struct str text)
 /* -1 for a name. */
 static long port_number(const char *port)
 {
-    return *port && !port[strspn(port, "0123456789")] ? strtol(port, NULL, 10) : -1;
+    return *port && !port[strspn(port, "0123456789")] ? strtol(port, nullptr, 10) : -1;
 }
 
 int service_name_parse(struct service_name *service, const char *text, struct error *error)
 {
-    *service = (struct service_name){0};
+    *service = (struct service_name){};
     struct str rest = str_from(text);
     if (!take_label(service->namespace, str_cut(&rest, '/')) ||
         !take_label(service->name, str_cut(&rest, ':')) ||
@@ -49,7 +49,7 @@ int service_name_parse(struct service_name *service, const char *text, struct er
  * the Service's own for its only port. */
 static bool choose_port(struct member *member, const struct jvalue *ports, const char *wanted)
 {
-    const struct jvalue *chosen = NULL, *last = NULL;
+    const struct jvalue *chosen = nullptr, *last = nullptr;
     size_t count = 0;
     long number = port_number(wanted);
     JVALUE_EACH (port, ports) {
@@ -94,7 +94,7 @@ static void read_endpoints(struct slice *slice, const struct jvalue *object, con
 {
     struct str type = jvalue_text(jvalue_get(object, "addressType"));
     const struct jvalue *endpoints = jvalue_get(object, "endpoints");
-    struct member member = {0};
+    struct member member = {};
     if (!choose_port(&member, jvalue_get(object, "ports"), port)) {
         slice->lacks_port = jvalue_first(endpoints);
         return;
@@ -142,7 +142,7 @@ static struct slice *set_find(const struct slice_set *set, uint64_t name_hash)
     for (size_t i = 0; i < set_count(set); i++)
         if (set_at(set, i)->name_hash == name_hash)
             return set_at(set, i);
-    return NULL;
+    return nullptr;
 }
 
 static struct str metadata_text(const struct jvalue *object, const char *key)
@@ -212,7 +212,7 @@ static void put_token(struct buf *target, const char *name, const struct buf *to
 {
     if (!token->len)
         return;
-    char *escaped = curl_easy_escape(NULL, token->data, (int)token->len);
+    char *escaped = curl_easy_escape(nullptr, token->data, (int)token->len);
     if (escaped)
         buf_printf(target, "&%s=%s", name, escaped);
     target->failed |= !escaped;
@@ -301,7 +301,7 @@ enum slices_result slices_read_page(struct slices *slices, struct jreader *reade
         return SLICES_MORE;
     set_free(&slices->current);
     slices->current = slices->listed;
-    slices->listed = (struct slice_set){0};
+    slices->listed = (struct slice_set){};
     slices->has_changed = true;
     return SLICES_OK;
 }

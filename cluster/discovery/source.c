@@ -3,7 +3,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 
-const char *const ip_family_names[] = {"ipv4", "ipv6", NULL};
+const char *const ip_family_names[] = {"ipv4", "ipv6", nullptr};
 
 void source_take(struct source *source, struct buf *members)
 {

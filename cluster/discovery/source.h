@@ -14,7 +14,7 @@ struct discovery_settings {
     int64_t resync_us, dns_interval_us, timeout_us;
 };
 
-/* The choices of `--ip-family`, ending in NULL. */
+/* The choices of `--ip-family`, ending in null. */
 extern const char *const ip_family_names[];
 
 struct source;
@@ -30,7 +30,7 @@ struct source {
     const struct source_kind *kind;
     const struct discovery_settings *settings;
     const char *name;      /* as it was given */
-    const struct url *url; /* whose host the members stand for; NULL for pods */
+    const struct url *url; /* whose host the members stand for; null for pods */
 
     struct buf members; /* the last good list, settled */
     bool has_changed;   /* set with `members`; the reader clears it */
@@ -43,7 +43,7 @@ struct source {
 };
 
 /* These read settings and files, and open no socket. Each borrows its arguments for the life of the
- * source, and returns NULL with `error` set. */
+ * source, and returns null with `error` set. */
 struct source *source_for_service(const char *service, const struct discovery_settings *settings,
                                   struct error *error);
 struct source *source_for_name(const char *url, const struct discovery_settings *settings,

@@ -4,7 +4,7 @@
 #include "common/secret.h"
 #include "router/cli/client.h"
 
-#define TIMEOUT_US (10 * SECOND_US)
+constexpr int64_t TIMEOUT_US = 10 * SECOND_US;
 
 static int explain_failure(const struct admin_page *page, const struct client_call *call,
                            struct error *error)
@@ -24,7 +24,7 @@ static int explain_failure(const struct admin_page *page, const struct client_ca
 
 int admin_page_get(struct admin_page *page, const char *path, struct error *error)
 {
-    struct buf token = {0}, url = {0};
+    struct buf token = {}, url = {};
     struct str address = str_from(page->address);
     if (secret_read(&token, page->token_file, error)) {
         buf_free(&token);

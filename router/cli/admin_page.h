@@ -17,10 +17,8 @@ struct admin_page {
 #define ADMIN_PAGE_OPTIONS(page)                                                                   \
     {"admin",   OPTION_TEXT,      &(page).address,                                                 \
      "ADDRESS", "127.0.0.1:9090", .help = "The router's admin port, as HOST:PORT or a URL."},      \
-    {                                                                                              \
-        "admin-token-file", OPTION_TEXT, &(page).token_file, "FILE",                               \
-            .help = "The router's admin token, if it has one."                                     \
-    }
+        {"admin-token-file", OPTION_TEXT, &(page).token_file, "FILE",                              \
+         .help = "The router's admin token, if it has one."}
 
 /* Free the page whatever the result. */
 int admin_page_get(struct admin_page *page, const char *path, struct error *error);

@@ -13,8 +13,8 @@
 #include "common/clock.h"
 #include "common/str.h"
 
-#define WATCH_US (50 * MILLISECOND_US)
-#define GRACE_US (5 * SECOND_US)
+constexpr int64_t WATCH_US = 50 * MILLISECOND_US;
+constexpr int64_t GRACE_US = 5 * SECOND_US;
 
 static volatile sig_atomic_t interrupted;
 
@@ -27,7 +27,7 @@ void children_catch_signals(void)
 {
     const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
     for (size_t i = 0; i < COUNT(numbers); i++)
-        sigaction(numbers[i], &(struct sigaction){.sa_handler = on_signal}, NULL);
+        sigaction(numbers[i], &(struct sigaction){.sa_handler = on_signal}, nullptr);
 }
 
 bool children_interrupted(void)
@@ -35,7 +35,7 @@ bool children_interrupted(void)
     return interrupted;
 }
 
-static _Noreturn void become(const char *path, const char *const *argv, pid_t parent)
+[[noreturn]] static void become(const char *path, const char *const *argv, pid_t parent)
 {
     /* In a session of its own, Ctrl-C reaches it only through us, in order. */
     setsid();
@@ -48,7 +48,7 @@ static _Noreturn void become(const char *path, const char *const *argv, pid_t pa
     for (char **variable = environ; *variable; variable++)
         if (!str_starts(str_from(*variable), "WARMPATH_"))
             *kept++ = *variable;
-    *kept = NULL;
+    *kept = nullptr;
 
     execv(path, (char *const *)argv);
     fprintf(stderr, "warmpath: cannot run %s: %s\n", path, strerror(errno));
@@ -103,7 +103,7 @@ void children_stop(struct children *children)
         struct child *child = &children->items[children->count - 1];
         if (child->pid)
             kill(child->pid, SIGTERM);
-        while (child->pid && !reap(child, NULL)) {
+        while (child->pid && !reap(child, nullptr)) {
             if (clock_now_us() > deadline_us)
                 kill(child->pid, SIGKILL);
             usleep(WATCH_US / 10);

@@ -19,7 +19,7 @@ struct children {
 void children_catch_signals(void);
 bool children_interrupted(void);
 
-/* Runs argv[0] from the folder of this program. `argv` ends in NULL. */
+/* Runs argv[0] from the folder of this program. `argv` ends in null. */
 int children_start(struct children *children, const char *const *argv, struct error *error);
 
 /* Sleeps briefly. Fails on an interruption, or if a child has ended. */

@@ -15,17 +15,16 @@ static size_t on_data(char *data, size_t size, size_t count, void *context)
     return call->reply.failed ? 0 : size * count;
 }
 
-static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
+static int on_progress(void *context, curl_off_t, curl_off_t, curl_off_t, curl_off_t)
 {
     const struct client_call *call = context;
-    (void)a, (void)b, (void)c, (void)d;
     return call->gives_up && call->gives_up();
 }
 
 int client_call(struct client_call *call, struct error *error)
 {
     CURL *curl = curl_easy_init();
-    struct curl_slist *headers = curl_slist_append(NULL, "content-type: application/json");
+    struct curl_slist *headers = curl_slist_append(nullptr, "content-type: application/json");
     curl_easy_setopt(curl, CURLOPT_URL, call->url);
     curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)(call->timeout_us / MILLISECOND_US));
@@ -35,7 +34,7 @@ int client_call(struct client_call *call, struct error *error)
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, call);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     if (call->token.len) {
-        struct buf token = {0};
+        struct buf token = {};
         buf_put(&token, call->token);
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, buf_cstr(&token)); /* which it copies */

@@ -10,8 +10,8 @@
 
 enum { CHOICES_MAX = 16, QUOTED_BYTES_MAX = 100, AMOUNT_BYTES = 48 };
 /* Advice is given on differences of at least these shares. */
-#define NOTABLE_SHARE 0.01
-#define POOR_HIT_RATE 0.25
+constexpr double NOTABLE_SHARE = 0.01;
+constexpr double POOR_HIT_RATE = 0.25;
 
 struct cost {
     const char *prices_path, *model;
@@ -42,17 +42,17 @@ static const struct price *price_of(const void *context, struct str model, struc
         return prices_at(cost->table, 0, &model);
     error_set(error, "%s has no price for the model '%.*s'; add it or \"*\", or give --model",
               cost->prices_path, STR_FMT(str_clip(model, QUOTED_BYTES_MAX)));
-    return NULL;
+    return nullptr;
 }
 
-/* The prices whose break-even is shown, in turn; NULL past the last. */
+/* The prices whose break-even is shown, in turn; null past the last. */
 static const struct price *shown_price(const struct cost *cost, size_t index, struct str *model)
 {
     struct error checked_before;
     if (cost->table && !cost->model)
         return prices_at(cost->table, index, model);
     *model = str_from(cost->model);
-    return index ? NULL : price_of(cost, *model, &checked_before);
+    return index ? nullptr : price_of(cost, *model, &checked_before);
 }
 
 static int read_prices(struct cost *cost, struct error *error)
@@ -170,7 +170,7 @@ static struct amount duration(int64_t duration_us)
 /* Each line of the advice ends in a newline. */
 static void put_advice(struct buf *out, const struct cost *cost)
 {
-    const struct cost_scenario *best = cost->cheapest, *rival = NULL;
+    const struct cost_scenario *best = cost->cheapest, *rival = nullptr;
     const struct bill *bill = &best->bill;
     for (size_t i = 0; i < cost->scenario_count; i++) {
         const struct cost_scenario *other = &cost->scenarios[i];
@@ -295,7 +295,7 @@ static json_t *scenario_json(const struct cost_scenario *row)
 
 static int print_json(const struct cost *cost, struct str advice, struct error *error)
 {
-    json_t *break_evens = json_array(), *traffic = NULL;
+    json_t *break_evens = json_array(), *traffic = nullptr;
     const struct price *price;
     struct str model;
     for (size_t i = 0; (price = shown_price(cost, i, &model)); i++)
@@ -311,7 +311,7 @@ static int print_json(const struct cost *cost, struct str advice, struct error *
                             hit_rate(&cost->endless), "scenarios", rows, "advice", advice.data,
                             str_trim(advice).len);
     }
-    struct buf out = {0};
+    struct buf out = {};
     jwrite_take(&out, json_pack("{s:o, s:o*}", "break_even", break_evens, "traffic", traffic));
     int result = out.failed ? error_set(error, "out of memory") : 0;
     puts(buf_cstr(&out));
@@ -325,7 +325,7 @@ static int run(struct cost *cost, struct error *error)
         return error_set(error, "it takes one file or folder");
     if (read_prices(cost, error) || (cost->files.count && play_file(cost, error)))
         return -1;
-    struct buf advice = {0};
+    struct buf advice = {};
     int result = 0;
     if (cost->files.count)
         put_advice(&advice, cost);
@@ -339,7 +339,7 @@ static int run(struct cost *cost, struct error *error)
 
 int verb_cost(int argc, char **argv)
 {
-    struct cost cost = {0};
+    struct cost cost = {};
     const struct option_spec specs[] = {
         {"prices", OPTION_TEXT, &cost.prices_path, "FILE",
          .help = "A price table by model, in place of the prices and factors below."},

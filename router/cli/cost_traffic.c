@@ -1,5 +1,6 @@
 #include "router/cli/cost_traffic.h"
 
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -7,7 +8,7 @@
 #include "proto/trace_file.h"
 
 enum { BLOCK_ROOT = 0, SLOTS_MIN = 1024 };
-#define NEVER_USED INT64_MIN
+constexpr int64_t NEVER_USED = INT64_MIN;
 
 struct block {
     uint64_t hash; /* of the whole prefix */
@@ -44,12 +45,12 @@ static uint32_t *slot_of(const struct cost_traffic *traffic, uint64_t hash)
 static void grow_slots(struct cost_traffic *traffic)
 {
     if (!count_blocks(traffic))
-        buf_append(&traffic->blocks, &(struct block){0}, sizeof(struct block));
+        buf_append(&traffic->blocks, &(struct block){}, sizeof(struct block));
     free(traffic->slots);
     traffic->slot_count = MAX(2 * traffic->slot_count, (size_t)SLOTS_MIN);
     traffic->slots = traffic->slot_count <= UINT32_MAX
                          ? calloc(traffic->slot_count, sizeof *traffic->slots)
-                         : NULL;
+                         : nullptr;
     traffic->blocks.failed |= !traffic->slots;
     for (uint32_t i = 1; traffic->slots && i < count_blocks(traffic); i++)
         *slot_of(traffic, blocks_of(traffic)[i].hash) = i;
@@ -82,7 +83,7 @@ static int add(struct cost_traffic *traffic, struct request request, struct str 
         return -1;
     traffic->untimed = untimed;
     request.number = (uint32_t)traffic->request_count++;
-    if (untimed && __builtin_mul_overflow(traffic->interval_us, request.number, &request.at_us))
+    if (untimed && ckd_mul(&request.at_us, traffic->interval_us, request.number))
         return error_set(error, "--interval is too long for so many requests");
     buf_append(&traffic->requests, &request, sizeof request);
     return traffic->requests.failed || traffic->blocks.failed ? error_set(error, "out of memory")
@@ -95,7 +96,7 @@ static int add_traced(void *traffic, const struct trace_entry *entry, struct err
                               .prompt_tokens = entry->prompt_tokens,
                               .output_tokens = entry->output_tokens};
     uint64_t hash = key_hash(entry->model.data, entry->model.len, entry->conversation);
-    int64_t id_and_end[2] = {0};
+    int64_t id_and_end[2] = {};
     JVALUE_EACH (item, entry->ids) {
         jvalue_int(item, &id_and_end[0]);
         id_and_end[1] = MIN(id_and_end[1] + entry->block_tokens, entry->prompt_tokens);
@@ -119,7 +120,7 @@ static int read_output_tokens(const struct jvalue *record, uint32_t *tokens, str
 
 static int add_logged(void *traffic, const struct logged_body *logged, struct error *error)
 {
-    struct key key = {0};
+    struct key key = {};
     if (!api_prefills(logged->api))
         return 0;
     struct request request = {.at_us = logged->at_us};
@@ -157,7 +158,7 @@ static int end_reading(struct cost_traffic *traffic, int result, struct error *e
 /* A tool's schema may name anything, so a log is known by what comes first. */
 static bool is_log(struct str text)
 {
-    const char *ids = text.len ? memmem(text.data, text.len, "\"hash_ids\"", 10) : NULL;
+    const char *ids = text.len ? memmem(text.data, text.len, "\"hash_ids\"", 10) : nullptr;
     struct str before = {text.data, ids ? (size_t)(ids - text.data) : text.len};
     return ids ? str_contains(before, "\"messages\"") || str_contains(before, "\"tools\"")
                : str_starts(str_trim(str_without_bom(text)), "#") ||
@@ -177,7 +178,7 @@ int cost_traffic_load(struct cost_traffic *traffic, const char *path, struct err
     struct stat status;
     if (!stat(path, &status) && S_ISDIR(status.st_mode))
         return end_reading(traffic, trace_file_load(path, add_traced, traffic, error), error);
-    struct buf text = {0};
+    struct buf text = {};
     int result = buf_read_file(&text, path, error);
     if (!result && cost_traffic_parse(traffic, buf_str(&text), error))
         result = error_wrap(error, "%s", path);

@@ -8,7 +8,7 @@
 #include "proto/body_log.h"
 #include "router/insight/prices.h"
 
-/* The price of a model's tokens, or NULL with `error` set. */
+/* The price of a model's tokens, or null with `error` set. */
 typedef const struct price *cost_pricer(const void *context, struct str model, struct error *error);
 
 /* Zero it and fill in the first three. Prompts are paths in a tree of blocks. */
@@ -31,7 +31,7 @@ int cost_traffic_load(struct cost_traffic *traffic, const char *path, struct err
 int cost_traffic_parse(struct cost_traffic *traffic, struct str text, struct error *error);
 void cost_traffic_free(struct cost_traffic *traffic);
 
-#define COST_TTL_SHORT_US (300 * SECOND_US)
+constexpr int64_t COST_TTL_SHORT_US = 300 * SECOND_US;
 
 struct cost_scenario {
     int64_t

@@ -88,7 +88,7 @@ static void print_turn(const char *name, size_t number, const struct turn *turn,
 static int play_turn(struct turn *turn, const char *model, const struct script *script,
                      size_t number, json_t *messages, struct error *error)
 {
-    struct buf body = {0}, answer = {0};
+    struct buf body = {}, answer = {};
     add_message(messages, "user", script->questions[number]);
     jwrite_take(&body, json_pack("{s:s,s:O,s:i,s:i,s:b,s:{s:b}}", "model", model, "messages",
                                  messages, "max_tokens", ANSWER_TOKENS, "temperature", 0, "stream",
@@ -124,10 +124,10 @@ int demo_play(struct demo *demo, struct error *error)
         return error_set(error, "out of memory");
     demo->later_turns = demo->reported_turns = demo->hit_turns = 0;
     json_t *messages[COUNT(scripts)];
-    int64_t prompt_tokens[COUNT(scripts)] = {0};
+    int64_t prompt_tokens[COUNT(scripts)] = {};
     for (size_t i = 0; i < COUNT(scripts); i++) {
         /* The number keeps an earlier run's cache from being taken for this one's. */
-        struct buf system = {0};
+        struct buf system = {};
         buf_printf(&system, "Desk %" PRId64 ".", clock_now_us() % 100000);
         for (size_t copy = 0; copy <= demo->extra_copies; copy++)
             buf_printf(&system, " %s", scripts[i].system);

@@ -11,7 +11,7 @@
 #include "router/cli/demo.h"
 #include "router/cli/verbs.h"
 
-#define LIST_TIMEOUT_US (10 * SECOND_US)
+constexpr int64_t LIST_TIMEOUT_US = 10 * SECOND_US;
 /* Engines cache whole blocks, and those of a hybrid model can be a thousand tokens or two. */
 enum { LONG_PROMPT_COPIES = 16 };
 
@@ -106,7 +106,7 @@ static int prove(struct proof *proof, struct error *error)
 
 int verb_demo(int argc, char **argv)
 {
-    struct proof proof = {0};
+    struct proof proof = {};
     const struct option_spec specs[] = {
         {"url", OPTION_TEXT, &proof.url, "URL", "http://127.0.0.1:8080", .help = "The router."},
         {"model", OPTION_TEXT, &proof.model, "NAME",

@@ -21,7 +21,7 @@ static void print_finding(struct finding *finding)
 /* Returns whether the fleet is free of problems. */
 static bool examine(const struct jvalue *page)
 {
-    struct findings findings = {0};
+    struct findings findings = {};
     size_t problems = 0;
     findings_gather(&findings, page);
     for (int wants_problems = 1; wants_problems >= 0; wants_problems--) {
@@ -48,7 +48,7 @@ static bool examine(const struct jvalue *page)
 
 int verb_doctor(int argc, char **argv)
 {
-    struct admin_page page = {0};
+    struct admin_page page = {};
     const struct option_spec specs[] = {ADMIN_PAGE_OPTIONS(page)};
     struct options options = {
         .usage = "warmpath doctor [options]",

@@ -10,7 +10,7 @@
 #include "router/cli/verbs.h"
 
 enum { EXIT_BELOW_MINIMUM = 1, EXIT_BAD_INPUT = 2, SHOWN_MAX = 10, ORIGIN_BYTES = 256 };
-#define HISTORY_BYTES (16 * MIB)
+constexpr size_t HISTORY_BYTES = 16 * MIB;
 
 static double share_of(const struct explain_log *log, uint64_t weight)
 {
@@ -75,7 +75,7 @@ static json_t *describe(const struct finding *finding, bool costs)
                      difference->in_text ? json_integer((json_int_t)difference->same_head_bytes)
                                          : json_null(),
                      "cause", cause_words[difference->cause].name, "advice",
-                     costs ? cause_words[difference->cause].advice : NULL, "requests",
+                     costs ? cause_words[difference->cause].advice : nullptr, "requests",
                      (json_int_t)finding->requests, "lost_tokens",
                      (json_int_t)(costs ? finding->lost / KEY_TOKEN_WEIGHT : 0), "before",
                      describe_side(finding->before, difference->before), "after",
@@ -130,7 +130,7 @@ static int report(struct explain_log *log, bool json, double hit_rate_min)
 
 int verb_explain(int argc, char **argv)
 {
-    struct option_list files = {0};
+    struct option_list files = {};
     double hit_rate_min;
     bool json = false;
     const struct option_spec specs[] = {

@@ -34,7 +34,7 @@ const struct cause_words cause_words[CAUSE_COUNT] = {
                      "Move what changes to the end of the last message."},
 };
 
-/* The first pair of values that differ. Either may be NULL. */
+/* The first pair of values that differ. Either may be null. */
 struct walk {
     struct buf path;
     const struct jvalue *now, *earlier;
@@ -45,7 +45,7 @@ static bool is_one_of(struct str name, const char *const *names)
 {
     while (*names && !str_is(name, *names))
         names++;
-    return *names != NULL;
+    return *names != nullptr;
 }
 
 static bool has_member(const struct jvalue *object, struct str name)
@@ -61,7 +61,7 @@ static const struct jvalue *element_at(const struct jvalue *array, size_t index)
     JVALUE_EACH (element, array)
         if (!index--)
             return element;
-    return NULL;
+    return nullptr;
 }
 
 static struct str without_billing_line(struct str text)
@@ -108,7 +108,8 @@ static bool arrays_differ(struct walk *walk, const struct jvalue *now, const str
 static bool members_differ(struct walk *walk, struct str name, const struct jvalue *now,
                            const struct jvalue *earlier, bool verbatim)
 {
-    static const char *const printed[] = {"parameters", "input_schema", "input", "arguments", NULL};
+    static const char *const printed[] = {"parameters", "input_schema", "input", "arguments",
+                                          nullptr};
     size_t len = walk->path.len;
     buf_printf(&walk->path, ".%.*s", STR_FMT(name));
     if (differs(walk, now, earlier, verbatim || is_one_of(name, printed)))
@@ -180,7 +181,7 @@ static void quote(char out[DIFFERENCE_EXCERPT_BYTES], struct str text, size_t of
 {
     size_t start = str_clip(text, offset - MIN(offset, (size_t)EXCERPT_LEAD_BYTES)).len;
     struct str shown = str_clip(str_skip(text, start), EXCERPT_BYTES);
-    struct buf quoted = {0};
+    struct buf quoted = {};
     buf_put(&quoted, start ? STR("...") : STR(""));
     for (size_t i = 0; i < shown.len; i++) {
         const char *controls = "\r\n\t", *control = strchr(controls, shown.data[i]);
@@ -279,8 +280,8 @@ struct difference difference_find(struct prompt now, struct prompt earlier,
          is_tool = !is_option && place.kind == KEY_FIELD_TOOL;
     bool is_message =
         !is_option && (place.kind == KEY_FIELD_CONTENT || place.kind == KEY_FIELD_MESSAGE);
-    struct difference difference = {0};
-    struct walk walk = {0};
+    struct difference difference = {};
+    struct walk walk = {};
     buf_put(&walk.path, str_from(member));
     if (is_tool || is_message) {
         buf_printf(&walk.path, "[%u]", place.index);

@@ -12,7 +12,7 @@ enum { SEED_BYTES = COMMON_RUN_BYTES_MIN / 2, SLOTS_PER_SEED = 4 };
 
 static struct buf without_carriage_returns(struct str spelt)
 {
-    struct buf out = {0};
+    struct buf out = {};
     for (const char *found; spelt.len && (found = memmem(spelt.data, spelt.len, "\\r", 2));) {
         size_t before = (size_t)(found - spelt.data);
         buf_append(&out, spelt.data, before);

@@ -27,7 +27,7 @@ struct explain_log *explain_log_new(size_t history_bytes)
 {
     struct explain_log *log = calloc(1, sizeof *log);
     if (!log)
-        return NULL;
+        return nullptr;
     log->key.outline = &log->outline;
     log->earlier_key.outline = &log->earlier_outline;
     log->key.spelling = &log->spelling;
@@ -35,7 +35,7 @@ struct explain_log *explain_log_new(size_t history_bytes)
     if ((log->history = history_new(history_bytes)) && (log->reader = jreader_new()))
         return log;
     explain_log_free(log);
-    return NULL;
+    return nullptr;
 }
 
 static struct kept_body *kept_at(const struct explain_log *log, size_t number)
@@ -43,9 +43,8 @@ static struct kept_body *kept_at(const struct explain_log *log, size_t number)
     return (struct kept_body *)log->kept.data + number;
 }
 
-static void leave_alone(void *hash)
+static void leave_alone(void *)
 {
-    (void)hash;
 }
 
 void explain_log_free(struct explain_log *log)
@@ -81,7 +80,7 @@ static const void *as_node(uint64_t hash, uint64_t tenant)
 
 static bool is_cached(const struct explain_log *log, uint64_t hash, uint64_t tenant)
 {
-    return tfind(as_node(hash, tenant), &log->cached_blocks, compare_hashes) != NULL;
+    return tfind(as_node(hash, tenant), &log->cached_blocks, compare_hashes) != nullptr;
 }
 
 static size_t count_cached_blocks(const struct explain_log *log, uint64_t tenant)
@@ -127,12 +126,12 @@ static struct finding compare_with(struct explain_log *log, const struct logged_
 {
     struct error error;
     const struct jvalue *body =
-        earlier->text.len ? jreader_borrow(log->reader, &earlier->text, &error) : NULL;
+        earlier->text.len ? jreader_borrow(log->reader, &earlier->text, &error) : nullptr;
     if (!body || key_build(&log->earlier_key, earlier->api, body))
-        return (struct finding){0};
+        return (struct finding){};
     struct overlap overlap = overlap_of(&log->outline, &log->earlier_outline, logged->api);
     if (!overlap.place.sort)
-        return (struct finding){0};
+        return (struct finding){};
     struct finding finding = {
         .difference = difference_find((struct prompt){logged->body, &log->outline},
                                       (struct prompt){body, &log->earlier_outline}, &overlap),

@@ -41,7 +41,7 @@ struct explain_log {
     struct buf spelling, earlier_spelling;
 };
 
-/* `history_bytes` is for the outlines of earlier prompts. NULL when out of memory. */
+/* `history_bytes` is for the outlines of earlier prompts. Null when out of memory. */
 struct explain_log *explain_log_new(size_t history_bytes);
 void explain_log_free(struct explain_log *log);
 

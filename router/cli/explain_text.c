@@ -11,7 +11,7 @@
 
 enum { REACH_BYTES = 64 };
 
-#define NOISE_SHARE 1e-4
+constexpr double NOISE_SHARE = 1e-4;
 #define MONTH "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
 
 enum pattern { PATTERN_TIME, PATTERN_NUMBER, PATTERN_ID, PATTERN_COUNT };
@@ -30,7 +30,7 @@ static const char *const patterns[PATTERN_COUNT] = {
                     "|(?<![\\w-])(?=[\\w-]*\\d)[\\w-]{6,}"),
 };
 
-/* The match that has the byte at `offset`, or ends just before it; else {NULL, 0}. */
+/* The match that has the byte at `offset`, or ends just before it; else {nullptr, 0}. */
 static struct str match_at(enum pattern pattern, struct str text, size_t offset)
 {
     static pcre2_code *compiled[PATTERN_COUNT];
@@ -38,12 +38,12 @@ static struct str match_at(enum pattern pattern, struct str text, size_t offset)
     size_t from = offset - MIN(offset, (size_t)REACH_BYTES), bad_at;
     if (!compiled[pattern])
         compiled[pattern] = pcre2_compile((PCRE2_SPTR)patterns[pattern], PCRE2_ZERO_TERMINATED, 0,
-                                          &code, &bad_at, NULL);
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    struct str found = {0};
+                                          &code, &bad_at, nullptr);
+    pcre2_match_data *match = pcre2_match_data_create(1, nullptr);
+    struct str found = {};
     while (!found.data && from <= offset &&
            pcre2_match(compiled[pattern], (PCRE2_SPTR)text.data,
-                       MIN(text.len, offset + REACH_BYTES), from, 0, match, NULL) > 0) {
+                       MIN(text.len, offset + REACH_BYTES), from, 0, match, nullptr) > 0) {
         const size_t *span = pcre2_get_ovector_pointer(match);
         if (span[0] <= offset && offset <= span[1])
             found = (struct str){text.data + span[0], span[1] - span[0]};
@@ -64,8 +64,8 @@ static double number_at(struct str text, size_t offset, bool *has_point)
     char digits[2 * REACH_BYTES + 1] = "";
     struct str number = match_at(PATTERN_NUMBER, text, offset);
     strncat(digits, number.data, number.len);
-    *has_point |= strchr(digits, '.') != NULL;
-    return strtod(digits, NULL);
+    *has_point |= strchr(digits, '.') != nullptr;
+    return strtod(digits, nullptr);
 }
 
 static bool is_float_noise(struct str now, struct str earlier, size_t offset)
@@ -93,7 +93,7 @@ static bool is_same_but_for_space(struct str a, struct str b)
 
 static bool is_reordered_json(struct str now, struct str earlier, size_t offset)
 {
-    ptrdiff_t surplus[UCHAR_MAX + 1] = {0};
+    ptrdiff_t surplus[UCHAR_MAX + 1] = {};
     for (size_t i = offset; now.len == earlier.len && i < now.len; i++) {
         surplus[(unsigned char)now.data[i]]++;
         surplus[(unsigned char)earlier.data[i]]--;

@@ -19,7 +19,7 @@ struct advice {
 
 struct exam {
     struct findings *findings;
-    const struct jvalue *page, *worker, *engine; /* the last two are NULL for the router itself */
+    const struct jvalue *page, *worker, *engine; /* the last two are null for the router itself */
     struct buf what;                             /* the finding that is being written */
 };
 
@@ -44,7 +44,7 @@ static const char *advise(const struct exam *exam, struct advice advice)
     const char *own = str_is(name, "vLLM")        ? advice.vllm
                       : str_is(name, "SGLang")    ? advice.sglang
                       : str_is(name, "llama.cpp") ? advice.llama_cpp
-                                                  : NULL;
+                                                  : nullptr;
     return own ? own : advice.other;
 }
 
@@ -59,7 +59,7 @@ static void report(struct exam *exam, enum severity severity, const char *text, 
 {
     struct findings *findings = exam->findings;
     struct finding *finding = findings->items, *end = finding + findings->count;
-    say(exam, text, NULL);
+    say(exam, text, nullptr);
     while (finding < end &&
            !(finding->fix == fix && str_equal(buf_str(&finding->what), buf_str(&exam->what))))
         finding++;
@@ -100,7 +100,7 @@ static void examine_router(struct exam *exam)
         report(exam, PROBLEM, "",
                is_false(source, "up") ? "Mend that cause, or the router's way to the API server or "
                                         "to DNS. Until then it keeps the workers that it has."
-                                      : NULL);
+                                      : nullptr);
     }
 
     if (!jvalue_first(jvalue_get(exam->page, "workers")))
@@ -216,7 +216,7 @@ static void examine_salts(struct exam *exam)
     say(exam,
         on_chat ? "The engine may ignore cache salts on /v1/messages"
                 : "The engine may ignore cache salts",
-        NULL);
+        nullptr);
     report(exam, on_chat ? NOTE : PROBLEM,
            !str_is(treatment, "unused") ? ", so a hit can tell one tenant what another sent"
            : on_chat                    ? ", so it gets no such calls"
@@ -245,7 +245,7 @@ static bool serves(const struct jvalue *worker, const struct jvalue *model)
 /* Whether two names or paths end alike, as org/Model and /models/model do. */
 static bool end_alike(struct str a, struct str b)
 {
-    struct str ends[2] = {0};
+    struct str ends[2] = {};
     while (a.len)
         ends[0] = str_cut(&a, '/');
     while (b.len)

@@ -7,7 +7,7 @@
 struct finding {
     bool is_problem; /* or only worth knowing */
     struct buf what;
-    const char *fix;  /* NULL if `what` has it */
+    const char *fix;  /* null if `what` has it */
     struct buf where; /* the first few addresses */
     size_t worker_count;
 };

@@ -21,7 +21,7 @@ static const struct {
 int main(int argc, char **argv)
 {
     const char *word = argc > 1 ? argv[1] : "";
-    setvbuf(stdout, NULL, _IOLBF, 0);
+    setvbuf(stdout, nullptr, _IOLBF, 0);
     for (size_t i = 0; i < COUNT(verbs); i++)
         if (!strcmp(word, verbs[i].name))
             return verbs[i].run(argc - 1, argv + 1);

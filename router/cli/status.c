@@ -112,10 +112,10 @@ static const struct column {
     {"MODELS", "models", cell_models, false},
 };
 
-/* Widens `widths` to fit, and prints if asked. A NULL worker is the row of titles. */
+/* Widens `widths` to fit, and prints if asked. A null worker is the row of titles. */
 static void lay_row(const struct jvalue *worker, int widths[COUNT(columns)], bool prints)
 {
-    struct buf cell = {0};
+    struct buf cell = {};
     for (size_t i = 0; i < COUNT(columns); i++) {
         const struct column *column = &columns[i];
         buf_clear(&cell);
@@ -141,7 +141,7 @@ static void print_summary(const struct jvalue *root)
         cached += figure(worker, "cached_tokens");
         prompt += figure(worker, "prompt_tokens");
     }
-    struct buf line = {0};
+    struct buf line = {};
     buf_printf(&line, "Workers up: %.0f of %.0f   Held calls: %.0f   Hit rate: ", up, count,
                figure(root, "held"));
     put_share(&line, cached / prompt);
@@ -155,15 +155,15 @@ static void print_summary(const struct jvalue *root)
 
 static void print_table(const struct jvalue *workers)
 {
-    int widths[COUNT(columns)] = {0};
+    int widths[COUNT(columns)] = {};
     puts("");
     for (int prints = 0; prints < 2; prints++) {
-        lay_row(NULL, widths, prints);
+        lay_row(nullptr, widths, prints);
         JVALUE_EACH (worker, workers)
             lay_row(worker, widths, prints);
     }
 
-    struct buf problems = {0};
+    struct buf problems = {};
     JVALUE_EACH (worker, workers) {
         if (jvalue_get(worker, "problem") && !(figure(worker, "rank") > 0)) {
             buf_put(&problems, STR("\n"));
@@ -192,7 +192,7 @@ static int print_json(const struct admin_page *page, struct error *error)
 
 int verb_status(int argc, char **argv)
 {
-    struct admin_page page = {0};
+    struct admin_page page = {};
     bool as_json = false;
     const struct option_spec specs[] = {
         ADMIN_PAGE_OPTIONS(page),

@@ -10,9 +10,9 @@
 #include "router/cli/verbs.h"
 
 enum { WORKERS_MAX = CHILDREN_MAX - 1, URL_BYTES = ADDRESS_TEXT_BYTES + 48 };
-#define GPU_SHARE_OF_ALL 0.9
+constexpr double GPU_SHARE_OF_ALL = 0.9;
 
-static const char *const devices[] = {"auto", "cuda", "cpu", "timing", NULL};
+static const char *const devices[] = {"auto", "cuda", "cpu", "timing", nullptr};
 
 struct up {
     const char *model, *listen, *admin;
@@ -76,7 +76,7 @@ static int start_workers(struct up *up, struct error *error)
                               "0s",
                               "--log-level",
                               i ? "warn" : "info",
-                              NULL};
+                              nullptr};
         if (settle_address(address, "127.0.0.1:0", error) ||
             children_start(&up->children, argv, error) || await_page(up, address, "/health", error))
             return -1;
@@ -103,7 +103,7 @@ static int start_router(struct up *up, struct error *error)
 
 static void print_invitation(const struct up *up, const char *chat_url)
 {
-    struct buf body = {0};
+    struct buf body = {};
     jwrite_take(&body, json_pack("{s:s,s:[{s:s,s:s}],s:i}", "model", up->model, "messages", "role",
                                  "user", "content", "Hello!", "max_tokens", 64));
     printf("\nTry it:\n\n  curl %s -H 'content-type: application/json' \\\n    -d '", chat_url);
@@ -143,19 +143,19 @@ static void serve(struct up *up, struct error *error)
 
 int verb_up(int argc, char **argv)
 {
-    struct up up = {0};
+    struct up up = {};
     const struct option_spec specs[] = {
         {"model", OPTION_TEXT, &up.model, "DIR-OR-NAME", "HuggingFaceTB/SmolLM2-135M-Instruct",
          .help = "A Hugging Face folder, or a hub name to download."},
         {"workers", OPTION_INT, &up.workers, "N", "2", "How many workers. They share one GPU.",
          .min = 1, .max = WORKERS_MAX},
-        {"device", OPTION_CHOICE, &up.device, NULL, "auto", "Where the workers compute.",
+        {"device", OPTION_CHOICE, &up.device, nullptr, "auto", "Where the workers compute.",
          .choices = devices},
         {"listen", OPTION_TEXT, &up.listen, "HOST:PORT", "127.0.0.1:8080",
          .help = "Where clients call."},
         {"admin", OPTION_TEXT, &up.admin, "HOST:PORT", "127.0.0.1:9090",
          .help = "The router's admin port."},
-        {"demo", OPTION_BOOL, &up.demo, NULL, "true",
+        {"demo", OPTION_BOOL, &up.demo, nullptr, "true",
          .help = "Play two short conversations first."},
     };
     struct options options = {

@@ -48,7 +48,7 @@ static void print_loaded(struct warm *warm, const struct client_call *call, int6
 /* Fails only if there was no answer at all, which the next call would not get either. */
 static int send_prefix(struct warm *warm, const struct warm_walk *walk, struct error *error)
 {
-    struct buf url = {0};
+    struct buf url = {};
     url_put(&url, &warm->base, api_path(walk->prefix->api));
     struct client_call call = {
         .url = buf_cstr(&url),
@@ -102,7 +102,7 @@ static int run(struct warm *warm, struct error *error)
 
 int verb_warm(int argc, char **argv)
 {
-    struct warm warm = {0};
+    struct warm warm = {};
     const struct option_spec specs[] = {
         {"url", OPTION_TEXT, &warm.url, "URL", "http://127.0.0.1:8080",
          .help = "Where the router's clients call."},

@@ -7,8 +7,8 @@
 
 #include "router/director/frame.h"
 
-#define CLAIM_ANNOUNCE_US (500 * MILLISECOND_US)
-#define CLAIM_TAKEOVER_US (2 * SECOND_US)
+constexpr int64_t CLAIM_ANNOUNCE_US = 500 * MILLISECOND_US;
+constexpr int64_t CLAIM_TAKEOVER_US = 2 * SECOND_US;
 
 /* A zeroed one stands by, and has heard no rival. */
 struct claim {

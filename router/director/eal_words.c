@@ -2,16 +2,16 @@
 
 #include "common/str.h"
 
-/* The option's argument if `words[0]` is that option, in any of getopt's forms; else NULL. */
+/* The option's argument if `words[0]` is that option, in any of getopt's forms; else null. */
 static const char *argument_of(char *const *words, const char *option)
 {
     if (!str_starts(str_from(words[0]), option))
-        return NULL;
+        return nullptr;
     const char *rest = words[0] + strlen(option);
     bool is_long = option[1] == '-';
     if (!*rest)
         return words[1];
-    return !is_long ? rest : *rest == '=' ? rest + 1 : NULL;
+    return !is_long ? rest : *rest == '=' ? rest + 1 : nullptr;
 }
 
 int eal_words_make(struct eal_words *eal, char **argv, int count, struct error *error)
@@ -29,7 +29,7 @@ int eal_words_make(struct eal_words *eal, char **argv, int count, struct error *
             return error_set(error, "both %s and %s are given; a director takes one device",
                              eal->device, device);
         eal->device = device ?: eal->device;
-        allows |= allowed != NULL;
+        allows |= allowed != nullptr;
     }
     if (!eal->device)
         return error_set(error, "no device is given; before --, name a NIC with -a PCI-ADDRESS, or "

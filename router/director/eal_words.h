@@ -7,7 +7,7 @@
 enum { EAL_WORDS_MAX = 128 };
 
 struct eal_words {
-    char *words[EAL_WORDS_MAX + 3]; /* borrowed; the program's name is first, and NULL last */
+    char *words[EAL_WORDS_MAX + 3]; /* borrowed; the program's name is first, and null last */
     int count;
     const char *device; /* the argument of -a or --vdev */
 };

@@ -66,7 +66,7 @@ int flows_init(struct flows *flows, size_t count, uint32_t timeout_s, uint64_t s
 void flows_free(struct flows *flows)
 {
     free(flows->entries);
-    flows->entries = NULL;
+    flows->entries = nullptr;
 }
 
 bool flows_find(const struct flows *flows, uint64_t hash, struct flow *flow)
@@ -109,7 +109,7 @@ bool flows_add(const struct flows *flows, uint64_t hash, uint16_t backend, uint8
                uint32_t now_s)
 {
     enum flow_state state = tcp_flags & TH_SYN ? FLOW_OPENING : FLOW_ADOPTED;
-    struct flow weakest = {0};
+    struct flow weakest = {};
     int64_t least_worth = INT64_MAX;
     for (size_t i = 0; i < FLOWS_WINDOW; i++) {
         struct flow other = look(flows, hash, i);

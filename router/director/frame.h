@@ -77,7 +77,7 @@ static inline bool ip_equal(const struct ip_address *a, const struct ip_address 
 
 static inline struct ip_address ip_from_v4(const uint8_t bytes[4])
 {
-    struct ip_address ip = {0};
+    struct ip_address ip = {};
     memcpy(ip.bytes, bytes, 4);
     return ip;
 }

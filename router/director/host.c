@@ -91,7 +91,7 @@ int host_share_interface(struct site *site, unsigned interface_index, struct err
     derive_vip_mac(site);
     int descriptor = open_packet_socket();
     if (descriptor >= 0 && !join(descriptor, interface_index, PACKET_MR_UNICAST, site->vip_mac) &&
-        (!site->is_v6 || !join(descriptor, interface_index, PACKET_MR_ALLMULTI, (struct mac){0})))
+        (!site->is_v6 || !join(descriptor, interface_index, PACKET_MR_ALLMULTI, (struct mac){})))
         return descriptor;
     error_set(error, "cannot add the VIP's MAC to the interface: %s", strerror(errno));
     if (descriptor >= 0)

@@ -1,8 +1,6 @@
 /* What becomes of a frame. */
 #pragma once
 
-#include <stdbool.h>
-
 enum outcome {
     OUTCOME_FORWARDED,
     OUTCOME_TOO_BIG,  /* an ICMP "too big", forwarded */

@@ -116,7 +116,7 @@ INLINED enum outcome read_tcp(const struct site *site, bool v6, const struct dat
     return UNLIKELY(tcp->destination_port != site->port) ? OUTCOME_NOT_OURS : PASSED;
 }
 
-/* The TCP header of a sound packet for the VIP with no IP options, as nearly all are; or NULL. */
+/* The TCP header of a sound packet for the VIP with no IP options, as nearly all are; or null. */
 INLINED const struct tcp *read_usual(const struct site *site, bool v6, const struct frame *frame)
 {
     const struct ethernet *ethernet = (const void *)frame->data;
@@ -127,7 +127,7 @@ INLINED const struct tcp *read_usual(const struct site *site, bool v6, const str
                  (v6 ? read_ipv6(frame, &datagram)
                      : read_ipv4(frame, sizeof(struct ipv4), &datagram)) != PASSED ||
                  read_tcp(site, v6, &datagram) != PASSED))
-        return NULL;
+        return nullptr;
     return (const void *)datagram.payload;
 }
 
@@ -154,7 +154,7 @@ steer_tcp(const struct packet_context *context, uint8_t *data, const struct tcp 
 {
     struct flow flow;
     if (!flows_find(&context->flows, hash, &flow))
-        return steer_new(context, data, tcp, hash, NULL);
+        return steer_new(context, data, tcp, hash, nullptr);
     if (!(tcp->flags & TH_SYN))
         flows_update(&flow, flow_backend(&flow), tcp->flags, context->now_s);
     else if (flows_may_reopen(&context->flows, &flow,

@@ -23,13 +23,13 @@ struct plans {
     size_t lane_count;
     _Atomic uint64_t version;
     struct {
-        _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t version;
+        alignas(CACHE_LINE_BYTES) _Atomic uint64_t version;
     } taken[LANES_MAX];
 };
 
 void plans_init(struct plans *plans, size_t lane_count);
 
-/* For the control thread: the plan to write in full, or NULL while some lane may still read it. */
+/* For the control thread: the plan to write in full, or null while some lane may still read it. */
 struct plan *plans_draft(struct plans *plans);
 void plans_publish(struct plans *plans);
 

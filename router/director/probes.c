@@ -8,7 +8,7 @@
 
 struct probe {
     struct probes *probes;
-    struct url url; /* its host is NULL while the backend is not listed */
+    struct url url; /* its host is null while the backend is not listed */
     struct http_pool pool;
     struct http_get get;
     int64_t due_us;
@@ -27,7 +27,7 @@ struct probes *probes_new(uv_loop_t *loop, const struct settings *settings, stru
 {
     struct probes *probes = calloc(1, sizeof *probes);
     if (!probes)
-        return NULL;
+        return nullptr;
     probes->settings = settings;
     probes->roster = roster;
     probes->on_change = on_change;
@@ -80,7 +80,7 @@ static void end(struct probe *probe)
     http_get_cancel(&probe->get);
     http_pool_clear(&probe->pool);
     url_free(&probe->url);
-    probe->url = (struct url){0};
+    probe->url = (struct url){};
 }
 
 void probes_tick(struct probes *probes, int64_t now_us)

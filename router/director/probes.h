@@ -7,7 +7,7 @@
 
 struct probes;
 
-/* Borrows all for its life. `on_change` is told when a backend's health changes. NULL when out of
+/* Borrows all for its life. `on_change` is told when a backend's health changes. Null when out of
  * memory. */
 struct probes *probes_new(uv_loop_t *loop, const struct settings *settings, struct roster *roster,
                           void (*on_change)(void *context, struct backend *backend), void *context);

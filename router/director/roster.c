@@ -3,14 +3,14 @@
 #include <assert.h>
 
 /* How much later than the first a backend may answer ARP, and still be waited for. */
-#define MAC_WAIT_US (2 * SECOND_US)
+constexpr int64_t MAC_WAIT_US = 2 * SECOND_US;
 
 static struct backend *find(struct roster *roster, const struct ip_address *ip)
 {
     for (size_t i = 0; i < FLOWS_BACKENDS && roster->backends[i].last_listing; i++)
         if (ip_equal(&roster->backends[i].ip, ip))
             return &roster->backends[i];
-    return NULL;
+    return nullptr;
 }
 
 static struct backend *longest_unused(struct roster *roster)
@@ -94,7 +94,7 @@ const struct backend *roster_find_mac(const struct roster *roster, const struct 
         if (backend->is_listed && backend->has_mac && mac_equal(&backend->mac, mac))
             return backend;
     }
-    return NULL;
+    return nullptr;
 }
 
 void roster_write_plan(const struct roster *roster, struct plan *plan)

@@ -43,7 +43,7 @@ bool roster_takes_flows(const struct roster *roster);
  * flows to the wrong backends, which would reset them. */
 bool roster_is_complete(const struct roster *roster, int64_t now_us);
 
-/* The listed backend that has this MAC, or NULL. */
+/* The listed backend that has this MAC, or null. */
 const struct backend *roster_find_mac(const struct roster *roster, const struct mac *mac);
 
 /* Writes all but `holds_vip`. */

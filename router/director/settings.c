@@ -7,7 +7,7 @@
 #include "common/str.h"
 #include "proto/address.h"
 
-#define FLOW_TIMEOUT_MAX_US (7 * 24 * 3600 * SECOND_US)
+constexpr int64_t FLOW_TIMEOUT_MAX_US = 7 * 24 * 3600 * SECOND_US;
 
 static const char summary[] =
     "Gives the routers on one layer-2 segment a single address, with direct server return.\n"
@@ -27,10 +27,10 @@ struct texts {
 
 static int read_ip(struct ip_address *ip, bool is_v6, const char *text, struct error *error)
 {
-    *ip = (struct ip_address){0};
+    *ip = (struct ip_address){};
     if (inet_pton(is_v6 ? AF_INET6 : AF_INET, text, ip) != 1)
         return error_set(error, "'%s' is not an IPv%d address", text, is_v6 ? 6 : 4);
-    if (ip_equal(ip, &(struct ip_address){0}) || ip->bytes[0] >= (is_v6 ? 0xff : 224))
+    if (ip_equal(ip, &(struct ip_address){}) || ip->bytes[0] >= (is_v6 ? 0xff : 224))
         return error_set(error, "%s is not the address of one host", text);
     return 0;
 }
@@ -38,7 +38,7 @@ static int read_ip(struct ip_address *ip, bool is_v6, const char *text, struct e
 static int read_vip(struct site *site, const char *text, struct error *error)
 {
     const char *colon = strrchr(text, ':');
-    char *end = NULL, host[ADDRESS_TEXT_BYTES];
+    char *end = nullptr, host[ADDRESS_TEXT_BYTES];
     long port = colon ? strtol(colon + 1, &end, 10) : 0;
     site->is_v6 = text[0] == '[';
     if (port < 1 || port > UINT16_MAX || *end ||
@@ -98,8 +98,8 @@ static int read_texts(struct settings *settings, const struct texts *texts, stru
 enum options_result settings_read(struct settings *settings, int argc, char **argv,
                                   struct error *error)
 {
-    *settings = (struct settings){0};
-    struct texts texts = {0};
+    *settings = (struct settings){};
+    struct texts texts = {};
     const struct option_spec specs[] = {
         {"vip", OPTION_TEXT, &texts.vip, "IP:PORT",
          .help = "Where clients call. The routers listen on the same port."},
@@ -125,7 +125,7 @@ enum options_result settings_read(struct settings *settings, int argc, char **ar
          .max = 9216},
         {"idle-sleep", OPTION_DURATION, &settings->idle_sleep_us, "DURATION", "100us",
          .help = "How long a core without packets sleeps between polls; 0s never does."},
-        {"log-level", OPTION_CHOICE, &settings->log_level, NULL, "info", "What to log.",
+        {"log-level", OPTION_CHOICE, &settings->log_level, nullptr, "info", "What to log.",
          .choices = log_level_names},
     };
     struct options options = {

@@ -4,7 +4,7 @@
 #include "router/director/packet.h"
 
 struct lane_counts {
-    _Alignas(CACHE_LINE_BYTES) struct packet_counts packets;
+    alignas(CACHE_LINE_BYTES) struct packet_counts packets;
     _Atomic uint64_t unsent; /* the device had no room for them */
 };
 

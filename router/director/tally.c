@@ -31,7 +31,7 @@ static void put_packets(struct buf *out, const struct shared *shared, uint64_t m
     prometheus_family(out, METRIC("packets_total"), "counter", "Frames read, by what was done.");
     for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
         prometheus_sample(out, METRIC("packets_total"),
-                          (const char *const[]){"outcome", outcome_names[outcome], NULL},
+                          (const char *const[]){"outcome", outcome_names[outcome], nullptr},
                           (double)tally_outcome(shared, outcome));
     prometheus_single(out, METRIC("missed_packets_total"), "counter",
                       "Frames that the device dropped before they were read.", (double)missed);
@@ -54,7 +54,7 @@ static void put_backends(struct buf *out, const struct shared *shared, const str
         [FIGURE_FLOWS] = {METRIC("backend_flows"), "gauge", "Its open flows."},
         [FIGURE_SYNS] = {METRIC("backend_syns_total"), "counter", "New flows sent to it."},
     };
-    uint32_t open[FLOWS_BACKENDS] = {0};
+    uint32_t open[FLOWS_BACKENDS] = {};
     flows_count(&shared->flows, shared->now_s, open);
     for (size_t family = 0; family < COUNT(families); family++) {
         prometheus_family(out, families[family].name, families[family].type, families[family].help);
@@ -64,7 +64,7 @@ static void put_backends(struct buf *out, const struct shared *shared, const str
                 continue;
             char ip[INET6_ADDRSTRLEN];
             const char *const labels[] = {"backend",
-                                          site_format_ip(&shared->site, &backend->ip, ip), NULL};
+                                          site_format_ip(&shared->site, &backend->ip, ip), nullptr};
             const uint64_t figures[] = {[FIGURE_UP] = backend_takes_flows(backend),
                                         [FIGURE_FLOWS] = open[i],
                                         [FIGURE_SYNS] =

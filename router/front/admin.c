@@ -19,7 +19,7 @@
 #define REQUESTS_PATH "/requests"
 #define CHALLENGE "www-authenticate: Bearer\r\n"
 #define PRIVATE "cache-control: no-store\r\nx-content-type-options: nosniff\r\n"
-#define WINDOW_DEFAULT_US (300 * SECOND_US)
+constexpr int64_t WINDOW_DEFAULT_US = 300 * SECOND_US;
 
 /* A web page can point its own name at 127.0.0.1 and then read this port, but its browser still
  * sends that name. */
@@ -34,7 +34,7 @@ static bool names_this_machine(struct str host)
     return str_is_nocase(host, "localhost") || inet_pton(AF_INET, text, &address) == 1;
 }
 
-/* {NULL, 0} if the query does not have it. */
+/* {nullptr, 0} if the query does not have it. */
 static struct str query_value(const struct http_head *head, const char *name)
 {
     struct str query = head->target;
@@ -43,7 +43,7 @@ static struct str query_value(const struct http_head *head, const char *name)
         if (str_is(str_cut(&value, '='), name))
             return value;
     }
-    return (struct str){0};
+    return (struct str){};
 }
 
 /* Frees `body`. */
@@ -59,14 +59,14 @@ static void reply_built(struct http_call *call, int status, struct str headers, 
 static void reply_with(struct http_call *call, struct router *router, struct str type,
                        void (*put)(struct buf *out, struct router *router))
 {
-    struct buf body = {0};
+    struct buf body = {};
     put(&body, router);
     reply_built(call, 200, type, &body);
 }
 
 static void reply_json(struct http_call *call, json_t *value)
 {
-    struct buf body = {0};
+    struct buf body = {};
     jwrite_take(&body, value);
     reply_built(call, 200, STR("content-type: application/json\r\n" PRIVATE), &body);
 }
@@ -75,7 +75,7 @@ static void reply_json(struct http_call *call, json_t *value)
  * asks for the token and sends it with its own calls. */
 static void reply_dashboard(struct http_call *call, int status)
 {
-    struct buf headers = {0}, body = {0};
+    struct buf headers = {}, body = {};
     buf_put(&headers, status == 401 ? STR(PRIVATE CHALLENGE) : STR(PRIVATE));
     dashboard_put(&headers, &body);
     body.failed |= headers.failed;
@@ -86,10 +86,12 @@ static void reply_dashboard(struct http_call *call, int status)
 static void reply_request(struct http_call *call, struct router *router, struct str escaped_id)
 {
     int len = 0;
-    char *id = escaped_id.len ? curl_easy_unescape(NULL, escaped_id.data, (int)escaped_id.len, &len)
-                              : NULL;
+    char *id = escaped_id.len
+                   ? curl_easy_unescape(nullptr, escaped_id.data, (int)escaped_id.len, &len)
+                   : nullptr;
     json_t *request =
-        id ? requests_find(router->insight, (struct str){id, (size_t)len}, clock_now_us()) : NULL;
+        id ? requests_find(router->insight, (struct str){id, (size_t)len}, clock_now_us())
+           : nullptr;
     curl_free(id);
     if (request)
         reply_json(call, request);

@@ -41,7 +41,7 @@ static int read_key(struct api_key *key, struct str line, struct error *error)
 
 int credentials_parse_keys(struct credentials *credentials, struct error *error)
 {
-    struct buf read = {0};
+    struct buf read = {};
     struct str text = str_without_bom(buf_str(&credentials->keys_text));
     int result = 0;
     for (size_t number = 1; text.len && !result; number++) {
@@ -72,7 +72,7 @@ int credentials_parse_keys(struct credentials *credentials, struct error *error)
 static int read_all(struct credentials *credentials, const struct config *config,
                     struct error *error)
 {
-    struct buf key = {0};
+    struct buf key = {};
     int result = secret_read(&key, config->worker_key_file, error);
     if (key.len)
         buf_printf(&credentials->worker_key_header, "authorization: Bearer %s\r\n", buf_cstr(&key));
@@ -93,12 +93,12 @@ struct credentials *credentials_read(const struct config *config, struct error *
     struct credentials *credentials = calloc(1, sizeof *credentials);
     if (!credentials) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     credentials->holders = 1;
     if (read_all(credentials, config, error)) {
         credentials_release(credentials);
-        return NULL;
+        return nullptr;
     }
     return credentials;
 }
@@ -125,7 +125,7 @@ const struct api_key *credentials_find_key(const struct credentials *credentials
                                            const struct http_head *head)
 {
     const struct str offered[] = {http_bearer_token(head), http_header_value(head, "x-api-key")};
-    const struct api_key *found = NULL;
+    const struct api_key *found = nullptr;
     for (size_t i = 0; i < COUNT(offered) && !found; i++) {
         if (!offered[i].len)
             continue;

@@ -27,7 +27,7 @@ struct credentials {
     struct buf keys_text;
 };
 
-/* NULL with `error` set, which never quotes a secret. */
+/* Null with `error` set, which never quotes a secret. */
 struct credentials *credentials_read(const struct config *config, struct error *error);
 struct credentials *credentials_hold(struct credentials *credentials);
 void credentials_release(struct credentials *credentials);
@@ -35,6 +35,6 @@ void credentials_release(struct credentials *credentials);
 /* Reads `keys_text`: lines of KEY TENANT. */
 int credentials_parse_keys(struct credentials *credentials, struct error *error);
 
-/* The key that a request carries as a bearer token or in x-api-key; NULL if it has no known one. */
+/* The key that a request carries as a bearer token or in x-api-key; null if it has no known one. */
 const struct api_key *credentials_find_key(const struct credentials *credentials,
                                            const struct http_head *head);

@@ -12,7 +12,7 @@ enum { PRIORITY_LOWEST = 100, QUOTED_BYTES_MAX = 100 };
 static void refuse(struct lane *lane, struct http_call *call, int status, const char *code,
                    const char *message)
 {
-    struct buf headers = {0};
+    struct buf headers = {};
     headers_put_request_id(&headers, call->head, &lane->random);
     if (status == 401)
         buf_put(&headers, STR("www-authenticate: Bearer\r\n"));
@@ -30,13 +30,13 @@ static void refuse(struct lane *lane, struct http_call *call, int status, const 
 static void put_models(struct buf *body, struct fleet *fleet, struct str escaped_name)
 {
     int name_len = 0;
-    char *name = escaped_name.len
-                     ? curl_easy_unescape(NULL, escaped_name.data, (int)escaped_name.len, &name_len)
-                     : NULL;
+    char *name = escaped_name.len ? curl_easy_unescape(nullptr, escaped_name.data,
+                                                       (int)escaped_name.len, &name_len)
+                                  : nullptr;
     int64_t now_us = fleet_lock(fleet);
     if (name) {
         const struct model *model = fleet_model(fleet, (struct str){name, (size_t)name_len});
-        buf_put(body, str_from(model ? model->listing : NULL));
+        buf_put(body, str_from(model ? model->listing : nullptr));
     } else {
         buf_put(body, STR("{\"object\":\"list\",\"data\":["));
         LIST_EACH (link, &fleet->models)
@@ -51,7 +51,7 @@ static void put_models(struct buf *body, struct fleet *fleet, struct str escaped
 static void list_models(struct lane *lane, struct http_call *call)
 {
     struct str path = call->head->path;
-    struct buf headers = {0}, body = {0};
+    struct buf headers = {}, body = {};
     put_models(&body, lane->router->fleet, str_skip(path, MIN(path.len, strlen(MODELS_PATH "/"))));
     if (body.len) {
         buf_put(&headers, HTTP_TYPE_JSON);
@@ -214,7 +214,7 @@ void intake_call(struct http_call *call, void *context)
         return;
     }
     /* Asked again, since a reload may have come while the body did. */
-    const struct api_key *caller = NULL;
+    const struct api_key *caller = nullptr;
     if (lane->router->config.api_keys && !(caller = authenticate(lane, call)))
         return;
 

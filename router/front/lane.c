@@ -43,14 +43,14 @@ static void shut(struct lane *lane)
     /* Not closed yet: other threads may still signal them until this one has been joined. */
     uv_unref((uv_handle_t *)&lane->inbox.async);
     uv_unref((uv_handle_t *)&lane->steer);
-    lane->server = NULL;
+    lane->server = nullptr;
 }
 
 static void on_steer(uv_async_t *steer)
 {
     struct lane *lane = CONTAINER_OF(steer, struct lane, steer);
     enum router_phase phase = lane->phase;
-    struct credentials *newer = atomic_exchange(&lane->newer_credentials, NULL);
+    struct credentials *newer = atomic_exchange(&lane->newer_credentials, nullptr);
     if (newer) {
         credentials_release(lane->credentials);
         lane->credentials = newer;
@@ -66,7 +66,7 @@ static void on_steer(uv_async_t *steer)
 static void *run(void *lane)
 {
     uv_run(&((struct lane *)lane)->loop, UV_RUN_DEFAULT);
-    return NULL;
+    return nullptr;
 }
 
 void lane_enter(struct lane *lane, enum router_phase phase)
@@ -75,7 +75,7 @@ void lane_enter(struct lane *lane, enum router_phase phase)
     uv_async_send(&lane->steer);
     if (phase != ROUTER_READY)
         return;
-    int code = pthread_create(&lane->thread, NULL, run, lane);
+    int code = pthread_create(&lane->thread, nullptr, run, lane);
     if (code) {
         log_error("cannot start a thread: %s", strerror(code));
         exit(1);
@@ -92,11 +92,11 @@ void lane_give_credentials(struct lane *lane, struct credentials *credentials)
 void lane_close(struct lane *lane)
 {
     if (lane->started)
-        pthread_join(lane->thread, NULL);
+        pthread_join(lane->thread, nullptr);
     else
         shut(lane);
-    uv_close((uv_handle_t *)&lane->inbox.async, NULL);
-    uv_close((uv_handle_t *)&lane->steer, NULL);
+    uv_close((uv_handle_t *)&lane->inbox.async, nullptr);
+    uv_close((uv_handle_t *)&lane->steer, nullptr);
     uv_run(&lane->loop, UV_RUN_DEFAULT);
     uv_loop_close(&lane->loop);
     jreader_free(lane->jreader);
@@ -121,7 +121,7 @@ int lane_open(struct lane *lane, struct router *router, struct sockaddr_storage 
 
     const struct http_server_config server = {
         .on_call = intake_call,
-        .on_head = router->config.api_keys ? intake_admit : NULL,
+        .on_head = router->config.api_keys ? intake_admit : nullptr,
         .context = lane,
         .tls = router->server_tls,
         .body_bytes_max = (size_t)router->config.body_mib_max * MIB,
@@ -144,7 +144,7 @@ struct http_pool *lane_pool(struct lane *lane, struct upstream *worker)
     struct http_pool *pool = &worker->pools[lane->number];
     if (!pool->loop) {
         http_pool_init(pool, &lane->loop, &worker->url, lane->router->config.connect_timeout_us);
-        pool->tls = worker->url.secure ? lane->router->client_tls : NULL;
+        pool->tls = worker->url.secure ? lane->router->client_tls : nullptr;
     }
     return pool;
 }

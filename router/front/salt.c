@@ -11,7 +11,7 @@ static bool names_a_medium(const struct jvalue *messages)
 {
     JVALUE_EACH (message, messages) {
         JVALUE_EACH (field, message)
-            JVALUE_EACH (part, jvalue_is(field, JVALUE_ARRAY) ? field : NULL)
+            JVALUE_EACH (part, jvalue_is(field, JVALUE_ARRAY) ? field : nullptr)
                 if (jvalue_get(part, "uuid"))
                     return true;
     }
@@ -31,10 +31,10 @@ int salt_make(struct salt *salt, struct str secret, struct str tenant, const str
                          "a content part may not have a uuid, which all tenants would share");
 
     /* No tenant's name has a space, so no two pairs spell the same. */
-    struct buf message = {0};
+    struct buf message = {};
     buf_put(&message, tenant);
     buf_put(&message, STR(" "));
-    struct buf respelt = {0};
+    struct buf respelt = {};
     if (own)
         buf_put(&message, jspell_shortest(own->spelt, &respelt));
     message.failed |= respelt.failed;
@@ -42,7 +42,7 @@ int salt_make(struct salt *salt, struct str secret, struct str tenant, const str
     unsigned char digest[sizeof salt->hex / 2];
     bool made =
         !message.failed && HMAC(EVP_sha256(), secret.len ? secret.data : "", (int)secret.len,
-                                (unsigned char *)message.data, message.len, digest, NULL);
+                                (unsigned char *)message.data, message.len, digest, nullptr);
     buf_free(&message);
     if (!made)
         return error_set(error, "out of memory");

@@ -47,7 +47,7 @@ static const struct jvalue *system_prompt(enum api api, const struct jvalue *bod
     const struct jvalue *first = jvalue_first(jvalue_get(body, "messages"));
     bool is_system =
         api != API_COMPLETIONS && str_is(jvalue_text(jvalue_get(first, "role")), "system");
-    return is_system ? jvalue_get(first, "content") : NULL;
+    return is_system ? jvalue_get(first, "content") : nullptr;
 }
 
 /* What follows the first line of a string as it is spelt. */
@@ -75,12 +75,12 @@ static void blank_billing_line(const struct splice_plan *plan, struct buf *text)
 static bool drop_billing_line(struct splice_plan *plan, struct buf *text,
                               const struct jvalue *system)
 {
-    const struct jvalue *block = jvalue_is(system, JVALUE_ARRAY) ? jvalue_first(system) : NULL;
+    const struct jvalue *block = jvalue_is(system, JVALUE_ARRAY) ? jvalue_first(system) : nullptr;
     const struct jvalue *string = block ? jvalue_get(block, "text") : system;
     if (!jvalue_is(string, JVALUE_STRING) || !str_starts(string->spelt, API_BILLING_LINE))
         return false;
     struct str rest = after_first_line(string->spelt);
-    const struct jvalue *next = block ? jvalue_next(system, block) : NULL;
+    const struct jvalue *next = block ? jvalue_next(system, block) : nullptr;
     const char *from = string->spelt.data - 1, *to = rest.data;
     plan->moves_quote = rest.len || !jvalue_is(next, JVALUE_OBJECT) || !next->count;
     if (!plan->moves_quote) {
@@ -127,7 +127,7 @@ static bool can_sort(const struct jvalue *tools)
     JVALUE_EACH (tool, tools) {
         if (tool->type != JVALUE_OBJECT || !tool->count)
             return false;
-        marks += jvalue_get(tool, "cache_control") != NULL;
+        marks += jvalue_get(tool, "cache_control") != nullptr;
     }
     return marks < 2;
 }
@@ -152,7 +152,7 @@ static void rewrite_tools(struct buf *text, struct tool *list, size_t count)
 {
     char *start = writable(text, list[0].text.data);
     size_t len = (size_t)(list[count - 1].text.data + list[count - 1].text.len - start);
-    struct buf sorted = {0};
+    struct buf sorted = {};
     buf_reserve(&sorted, len);
     qsort(list, count, sizeof *list, compare_tools);
     for (size_t i = 0; i < count; i++) {
@@ -194,7 +194,7 @@ static bool is_stream_options(struct str name)
 static void replace_stream_options(struct buf *text, const struct jvalue *body,
                                    const struct jvalue *options)
 {
-    struct buf kept = {0};
+    struct buf kept = {};
     struct str whole =
         jvalue_first(options) ? jspan_inner(body, object_text(text), options) : STR("");
     JVALUE_EACH (option, options) {

@@ -31,8 +31,8 @@ struct splice_plan {
 };
 
 /* Returns the body to key, which has the key that the finished text will have. If that is not
- * `body`, whose life then ends, it comes from `reader`, and is NULL with `error` set if that
- * fails. A NULL `body` is returned as it is. */
+ * `body`, whose life then ends, it comes from `reader`, and is null with `error` set if that
+ * fails. A null `body` is returned as it is. */
 const struct jvalue *splice_begin(struct splice_plan *plan, const struct splice_settings *settings,
                                   enum api api, struct buf *text, const struct jvalue *body,
                                   struct jreader *reader, struct error *error);

@@ -3,14 +3,15 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
-#define EMBED(name, file)                                                                          \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"router/insight/dashboard/" file "\"\n"     \
-            ".byte 0\n.popsection");                                                               \
-    extern const char name[] /* NOLINT(bugprone-macro-parentheses): a declarator */
-
-EMBED(dashboard_html, "page.html");
-EMBED(dashboard_css, "page.css");
-EMBED(dashboard_js, "page.js");
+static const char dashboard_html[] = {
+#embed "dashboard/page.html" suffix(, 0)
+};
+static const char dashboard_css[] = {
+#embed "dashboard/page.css" suffix(, 0)
+};
+static const char dashboard_js[] = {
+#embed "dashboard/page.js" suffix(, 0)
+};
 
 /* A browser then runs this text and no other, whatever gets into the page. */
 static void allow_only(struct buf *headers, const char *directive, const char *text)

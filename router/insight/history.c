@@ -14,7 +14,7 @@ enum {
     OPENING_FIELDS_MAX = 64,
 };
 
-#define POSITION_MASK ((UINT64_C(1) << POSITION_BITS) - 1)
+constexpr uint64_t POSITION_MASK = (UINT64_C(1) << POSITION_BITS) - 1;
 
 /* In the ring, its fields take the place of the texts that it does not have. */
 struct entry {
@@ -25,10 +25,10 @@ struct entry {
 struct history {
     char *ring;
     uint64_t ring_units, slot_mask;
-    _Alignas(UNIT_BYTES) pthread_mutex_t lock;
+    alignas(UNIT_BYTES) pthread_mutex_t lock;
     /* Positions count units, modulo their bits, so an old one shows that it was overwritten. */
     uint64_t end, end_in_ring;
-    _Alignas(UNIT_BYTES) uint64_t slots[]; /* an anchor's high bits, and a position */
+    alignas(UNIT_BYTES) uint64_t slots[]; /* an anchor's high bits, and a position */
 };
 
 struct anchors {
@@ -55,7 +55,7 @@ struct history *history_new(size_t bytes)
     size_t ring_at = roundup(sizeof(struct history) + slots * sizeof(uint64_t), UNIT_BYTES);
     struct history *history = resident_alloc(ring_at + units * UNIT_BYTES);
     if (!history)
-        return NULL;
+        return nullptr;
     /* An empty slot then reads as long overwritten. */
     *history = (struct history){.ring = (char *)history + ring_at,
                                 .ring_units = units,
@@ -204,7 +204,7 @@ static const char *entry_at(const struct history *history, uint64_t anchor)
     uint64_t slot = history->slots[anchor & history->slot_mask];
     uint64_t age = (history->end - slot) & POSITION_MASK;
     if ((slot ^ anchor) & ~POSITION_MASK || age > history->ring_units)
-        return NULL;
+        return nullptr;
     uint64_t unit = history->end_in_ring - age + (age > history->end_in_ring) * history->ring_units;
     return history->ring + unit * UNIT_BYTES;
 }
@@ -222,12 +222,12 @@ static bool copy_next(struct history *history, struct search *search)
 {
     if (search->copies == COMPARED_MAX)
         return false;
-    const char *entry = NULL;
+    const char *entry = nullptr;
     pthread_mutex_lock(&history->lock);
     while (!entry && search->tried < search->anchors.count) {
         entry = entry_at(history, search->anchors.hashes[search->tried++]);
         for (size_t i = 0; i < search->copies; i++)
-            entry = entry == search->copied[i] ? NULL : entry;
+            entry = entry == search->copied[i] ? nullptr : entry;
     }
     if (entry) {
         struct key_outline *outline = &search->entry.outline;
@@ -239,7 +239,7 @@ static bool copy_next(struct history *history, struct search *search)
         search->copied[search->copies++] = entry;
     }
     pthread_mutex_unlock(&history->lock);
-    return entry != NULL;
+    return entry != nullptr;
 }
 
 /* Returns whether no other prompt could say more. */
@@ -259,7 +259,7 @@ static bool consider(struct kindred *kindred, const struct key *key, enum api ap
 struct kindred history_find(struct history *history, const struct key *key, enum api api,
                             const struct sighting *sighting)
 {
-    struct kindred kindred = {0};
+    struct kindred kindred = {};
     if (!is_outlined(key))
         return kindred;
     const struct key_outline *outline = key->outline;

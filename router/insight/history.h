@@ -32,7 +32,7 @@ struct kindred {
 
 struct history;
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct history *history_new(size_t bytes);
 void history_free(struct history *history);
 

@@ -18,7 +18,7 @@ struct insight *insight_new(const char *prices_path, size_t records_max, const s
     struct insight *insight = calloc(1, sizeof *insight);
     if (!insight) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     insight->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     insight->route = route;
@@ -33,7 +33,7 @@ struct insight *insight_new(const char *prices_path, size_t records_max, const s
         return insight;
     }
     insight_free(insight);
-    return NULL;
+    return nullptr;
 }
 
 void insight_free(struct insight *insight)
@@ -101,7 +101,7 @@ static struct record record_of(const struct ending *ending)
         .output_tokens = count_within(usage->output_tokens, INT32_MAX),
         .api = (uint8_t)ending->api,
         .outcome = (uint8_t)ending->outcome,
-        .attempts = (uint8_t)(ending->earlier_attempts + (ending->worker != NULL)),
+        .attempts = (uint8_t)(ending->earlier_attempts + (ending->worker != nullptr)),
         .id_bytes = (uint8_t)ending->trail->id_bytes,
     };
     memcpy(record.id, ending->trail->id, sizeof record.id);
@@ -208,7 +208,7 @@ void insight_note(struct insight *insight, const struct ending *ending)
         return;
     }
     pthread_mutex_lock(&insight->lock);
-    file_record(insight, ending, &record, NULL);
+    file_record(insight, ending, &record, nullptr);
     pthread_mutex_unlock(&insight->lock);
 }
 
@@ -251,7 +251,7 @@ const struct account *insight_account(struct insight *insight, size_t turn, int6
 {
     pthread_mutex_lock(&insight->lock);
     const struct ledger *ledger = &insight->ledger;
-    const struct account *account = turn < ledger->account_count ? ledger->accounts[turn] : NULL;
+    const struct account *account = turn < ledger->account_count ? ledger->accounts[turn] : nullptr;
     if (account)
         *sum = series_sum(&account->series, window_us, now_us);
     pthread_mutex_unlock(&insight->lock);
@@ -261,7 +261,7 @@ const struct account *insight_account(struct insight *insight, size_t turn, int6
 struct tally insight_worker(struct insight *insight, const struct upstream *worker,
                             int64_t window_us, int64_t now_us)
 {
-    struct tally sum = {0};
+    struct tally sum = {};
     pthread_mutex_lock(&insight->lock);
     const struct worker_account *account = insight->ledger.workers[worker->number];
     if (account && account->identity == worker->identity)
@@ -272,7 +272,7 @@ struct tally insight_worker(struct insight *insight, const struct upstream *work
 
 struct moment insight_moments(struct insight *insight, int64_t first, int64_t count)
 {
-    struct moment sum = {0};
+    struct moment sum = {};
     pthread_mutex_lock(&insight->lock);
     for (int64_t number = MAX(first, 0); number < first + count; number++) {
         const struct moment *moment = &insight->ledger.moments[number % LEDGER_MOMENTS];

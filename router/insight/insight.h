@@ -33,7 +33,7 @@ struct ending {
     enum api api;
     const struct trail *trail;
     const struct route_request *request;
-    const struct upstream *worker; /* NULL if it ended while held */
+    const struct upstream *worker; /* null if it ended while held */
     const struct reply_usage *usage;
     enum route_outcome outcome;
     size_t earlier_attempts;
@@ -55,7 +55,7 @@ struct record {
 
 struct insight {
     /* Fixed from creation. */
-    struct prices *prices; /* NULL without a table */
+    struct prices *prices; /* null without a table */
     const struct route *route;
     struct history *history;
     struct record *records; /* a ring, under the lock; the first is number 1 */
@@ -67,7 +67,7 @@ struct insight {
     struct ledger ledger;
 };
 
-/* NULL with `error` set. `prices_path` may be NULL. `route` must outlive it. */
+/* Null with `error` set. `prices_path` may be null. `route` must outlive it. */
 struct insight *insight_new(const char *prices_path, size_t records_max, const struct route *route,
                             struct error *error);
 void insight_free(struct insight *insight);
@@ -84,7 +84,7 @@ void insight_each_record(struct insight *insight,
 bool insight_record(struct insight *insight, uint64_t number, struct record *record);
 uint64_t record_id_hash(struct str id);
 
-/* The account opened at that turn, with its sum over the window; NULL past the last. */
+/* The account opened at that turn, with its sum over the window; null past the last. */
 const struct account *insight_account(struct insight *insight, size_t turn, int64_t window_us,
                                       int64_t now_us, struct tally *sum);
 struct tally insight_worker(struct insight *insight, const struct upstream *worker,

@@ -6,9 +6,9 @@
 #include "common/printable.h"
 #include "proto/key_chain.h"
 
-#define MINUTE_US (60 * SECOND_US)
+constexpr int64_t MINUTE_US = 60 * SECOND_US;
 /* The delays of first tokens are counted in this unit, so the last bucket begins at 8 minutes. */
-#define DELAY_UNIT_US 256
+constexpr int DELAY_UNIT_US = 256;
 
 void tally_add(struct tally *sum, const struct tally *more)
 {
@@ -46,7 +46,7 @@ struct tally series_sum(const struct series *series, int64_t window_us, int64_t 
 {
     if (window_us == LEDGER_ALL_TIME)
         return series->total;
-    struct tally sum = {0};
+    struct tally sum = {};
     for (size_t i = 0; i < COUNT(series->minutes); i++)
         if (series->minutes[i].number >= now_us / MINUTE_US - howmany(window_us, MINUTE_US))
             tally_add(&sum, &series->minutes[i].tally);
@@ -124,7 +124,7 @@ static struct account *open_account(struct ledger *ledger, struct str model, str
 {
     struct account *account = calloc(1, sizeof *account);
     if (!account)
-        return NULL;
+        return nullptr;
     printable_copy(account->model, sizeof account->model, model);
     printable_copy(account->tenant, sizeof account->tenant, tenant);
     return ledger->accounts[ledger->account_count++] = account;

@@ -17,7 +17,7 @@ enum {
 
 #define LEDGER_OTHERS "(others)"
 /* As a window: since the start. */
-#define LEDGER_ALL_TIME INT64_MAX
+constexpr int64_t LEDGER_ALL_TIME = INT64_MAX;
 
 struct tally {
     struct token_counts tokens;
@@ -76,7 +76,7 @@ struct ledger {
 
 void ledger_free(struct ledger *ledger);
 
-/* Opens it if need be. NULL when out of memory. */
+/* Opens it if need be. Null when out of memory. */
 struct account *ledger_account(struct ledger *ledger, struct str model, struct str tenant);
 
 /* `first_token_us` is negative for a request that was not streamed. */

@@ -28,8 +28,8 @@ static void put_replies(struct buf *out, const struct router *router)
                 continue;
             char code[12];
             snprintf(code, sizeof code, "%d", status);
-            prometheus_sample(out, name, (const char *[]){"api", api_name(api), "code", code, NULL},
-                              count);
+            prometheus_sample(out, name,
+                              (const char *[]){"api", api_name(api), "code", code, nullptr}, count);
         }
     }
 }
@@ -46,7 +46,7 @@ static void put_histogram(struct buf *out, const struct router *router, const ch
             snprintf(bound, sizeof bound, "%g", (double)histogram_bounds_ms[i] / 1000);
         count += total(router, &first->buckets[i]);
         prometheus_sample(out, series,
-                          (const char *[]){"le", i < HISTOGRAM_BOUNDS ? bound : "+Inf", NULL},
+                          (const char *[]){"le", i < HISTOGRAM_BOUNDS ? bound : "+Inf", nullptr},
                           count);
     }
     buf_printf(out, "%s_sum %.6f\n%s_count %.0f\n", name, total(router, &first->sum_us) / SECOND_US,
@@ -69,7 +69,7 @@ static void put_workers(struct buf *out, struct fleet *fleet)
         {"warmpath_predicted_cached_tokens_total", "counter", "What the router expected of those."},
     };
     /* A family's samples must stand together, and each worker is read once. */
-    struct buf samples[COUNT(families)] = {0};
+    struct buf samples[COUNT(families)] = {};
     FLEET_EACH (worker, fleet) {
         struct worker_status status = status_of_worker(fleet, worker);
         const double values[COUNT(families)] = {
@@ -85,7 +85,7 @@ static void put_workers(struct buf *out, struct fleet *fleet)
         };
         for (size_t i = 0; i < COUNT(families); i++)
             prometheus_sample(&samples[i], families[i].name,
-                              (const char *[]){"worker", worker->tag, NULL}, values[i]);
+                              (const char *[]){"worker", worker->tag, nullptr}, values[i]);
     }
     for (size_t i = 0; i < COUNT(families); i++) {
         prometheus_family(out, families[i].name, families[i].type, families[i].help);

@@ -50,7 +50,7 @@ static struct text_overlap compare_texts(const struct key_text *now, const struc
 static void add_text(struct overlap *overlap, const struct key_text *text,
                      const struct key_outline *earlier)
 {
-    struct text_overlap best = {0};
+    struct text_overlap best = {};
     for (size_t i = 0; i < earlier->text_count; i++) {
         const struct key_text *other = &earlier->texts[i];
         if (other->field < overlap->field)

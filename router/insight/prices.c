@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <yaml.h>
 
-#define TOKENS_PRICED 1e6
-#define PRICE_MAX 1e12
+constexpr double TOKENS_PRICED = 1e6;
+constexpr double PRICE_MAX = 1e12;
 enum { QUOTED_BYTES_MAX = 60 };
 
 struct entry {
@@ -83,7 +83,7 @@ static double *field_named(struct price *price, struct str name)
            : str_is(name, "read")                                 ? &price->read
            : str_is(name, "write-5m") || str_is(name, "write_5m") ? &price->write_5m
            : str_is(name, "write-1h") || str_is(name, "write_1h") ? &price->write_1h
-                                                                  : NULL;
+                                                                  : nullptr;
 }
 
 static int read_field(struct reader *reader, struct price *price)
@@ -127,7 +127,7 @@ static int read_entry(struct reader *reader, struct prices *prices)
     if (prices->count == PRICES_MODELS_MAX)
         return error_set(reader->error, "line %zu: there are more than %d models", line_of(reader),
                          PRICES_MODELS_MAX);
-    struct buf model = {0};
+    struct buf model = {};
     buf_put(&model, scalar_of(reader));
     if (model.failed)
         return error_set(reader->error, "out of memory");
@@ -194,13 +194,13 @@ struct prices *prices_parse(struct str text, struct error *error)
     if (!result)
         return prices;
     prices_free(prices);
-    return NULL;
+    return nullptr;
 }
 
 struct prices *prices_load(const char *path, struct error *error)
 {
-    struct buf text = {0};
-    struct prices *prices = NULL;
+    struct buf text = {};
+    struct prices *prices = nullptr;
     if (!buf_read_file(&text, path, error) && !(prices = prices_parse(buf_str(&text), error)))
         error_wrap(error, "%s", path);
     buf_free(&text);
@@ -226,13 +226,13 @@ const struct price *prices_find(const struct prices *prices, struct str model)
         if (found)
             return &found->price;
     }
-    return NULL;
+    return nullptr;
 }
 
 const struct price *prices_at(const struct prices *prices, size_t index, struct str *model)
 {
     if (index >= prices->count)
-        return NULL;
+        return nullptr;
     *model = prices->entries[index].model;
     return &prices->entries[index].price;
 }

@@ -29,14 +29,14 @@ struct bill {
 
 struct prices;
 
-/* Each returns NULL with an error that names the bad line. */
+/* Each returns null with an error that names the bad line. */
 struct prices *prices_load(const char *path, struct error *error);
 struct prices *prices_parse(struct str text, struct error *error);
 void prices_free(struct prices *prices);
 
-/* The model's own price, or else that of "*". NULL if there is neither, or `prices` is NULL. */
+/* The model's own price, or else that of "*". Null if there is neither, or `prices` is null. */
 const struct price *prices_find(const struct prices *prices, struct str model);
-/* The entry at `index`, in the order of names, or NULL past the last. */
+/* The entry at `index`, in the order of names, or null past the last. */
 const struct price *prices_at(const struct prices *prices, size_t index, struct str *model);
 
 struct bill price_bill(const struct price *price, const struct token_counts *tokens);

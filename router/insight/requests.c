@@ -196,7 +196,7 @@ json_t *requests_places(struct insight *insight, int64_t since_us)
 {
     struct place_losses *losses = calloc(1, sizeof *losses);
     if (!losses)
-        return NULL;
+        return nullptr;
     losses->since_us = since_us;
     insight_each_record(insight, count_loss, losses);
 

@@ -4,7 +4,7 @@
 #include "common/jwrite.h"
 #include "router/insight/insight.h"
 
-/* The newest request with that id, or NULL. */
+/* The newest request with that id, or null. */
 json_t *requests_find(struct insight *insight, struct str id, int64_t now_us);
 
 /* The newest few with that verdict, or with any if it is VERDICT_COUNT. */

@@ -40,7 +40,7 @@ static json_t *feature_or_null(enum feature feature)
 
 static const char *text_or_null(const char *text)
 {
-    return *text ? text : NULL;
+    return *text ? text : nullptr;
 }
 
 static enum feature reports_cached_tokens(const struct upstream *engine)
@@ -109,11 +109,11 @@ static json_t *describe(struct fleet *fleet, const struct upstream *worker)
     return described;
 }
 
-/* What becomes of a worker that may ignore salts; NULL unless there are tenants to keep apart. */
+/* What becomes of a worker that may ignore salts; null unless there are tenants to keep apart. */
 static const char *unsalted_workers(const struct router *router)
 {
     if (!config_isolates(&router->config) || !router->credentials->has_several_tenants)
-        return NULL;
+        return nullptr;
     return router->config.isolation == ISOLATION_STRICT ? "unused" : "shared";
 }
 

@@ -50,20 +50,20 @@ static void list_costs(const struct bill *bill, struct figure *out)
     memcpy(out, figures, sizeof figures);
 }
 
-/* Those with any traffic in the window. The caller frees them. NULL when out of memory. */
+/* Those with any traffic in the window. The caller frees them. Null when out of memory. */
 static struct rows *read_rows(struct insight *insight, int64_t window_us, int64_t now_us)
 {
     struct rows *rows = malloc(sizeof *rows);
     if (!rows)
-        return NULL;
+        return nullptr;
     rows->count = 0;
-    struct row row = {0};
+    struct row row = {};
     for (size_t i = 0; (row.account = insight_account(insight, i, window_us, now_us, &row.tally));
          i++) {
         const struct price *price = prices_find(insight->prices, str_from(row.account->model));
-        row.priced = price != NULL;
-        row.bill = price ? tally_bill(&row.tally, price) : (struct bill){0};
-        if (memcmp(&row.tally, &(struct tally){0}, sizeof row.tally) != 0)
+        row.priced = price != nullptr;
+        row.bill = price ? tally_bill(&row.tally, price) : (struct bill){};
+        if (memcmp(&row.tally, &(struct tally){}, sizeof row.tally) != 0)
             rows->rows[rows->count++] = row;
     }
     return rows;
@@ -140,7 +140,7 @@ static json_t *describe_groups(struct rows *rows, bool by_model)
     json_t *groups = json_object();
     for (size_t i = 0; i < rows->count;) {
         const char *name = name_in(&rows->rows[i], by_model);
-        struct row sum = {0};
+        struct row sum = {};
         while (i < rows->count && !strcmp(name, name_in(&rows->rows[i], by_model)))
             add_row(&sum, &rows->rows[i++]);
         json_object_set_new(groups, name, describe_row(&sum));
@@ -191,12 +191,12 @@ json_t *summary_of(struct insight *insight, struct fleet *fleet, int64_t window_
 {
     struct rows *rows = read_rows(insight, window_us, now_us);
     if (!rows)
-        return NULL;
-    struct row sum = {0};
+        return nullptr;
+    struct row sum = {};
     for (size_t i = 0; i < rows->count; i++)
         add_row(&sum, &rows->rows[i]);
 
-    struct moment whole = {0};
+    struct moment whole = {};
     json_t *timeline = describe_timeline(insight, window_us, now_us, &whole);
     json_t *summary = describe_row(&sum);
     json_object_set_new(summary, "first_token_seconds", describe_delays(&whole));
@@ -244,7 +244,7 @@ static size_t row_costs(const struct row *row, struct figure *out)
 
 static size_t row_cost_without_cache(const struct row *row, struct figure *out)
 {
-    *out = (struct figure){NULL, row->bill.without_cache};
+    *out = (struct figure){nullptr, row->bill.without_cache};
     return row->priced;
 }
 
@@ -261,7 +261,7 @@ void summary_put_metrics(struct buf *out, struct insight *insight)
         {"warmpath_lost_tokens_total", "verdict", "Prompt tokens not read from a cache, by cause.",
          row_lost_tokens},
         {"warmpath_cost_total", "kind", "What the tokens cost, by --prices.", row_costs},
-        {"warmpath_cost_without_cache_total", NULL, "What they would have cost with no cache.",
+        {"warmpath_cost_without_cache_total", nullptr, "What they would have cost with no cache.",
          row_cost_without_cache},
     };
     struct rows *rows = read_rows(insight, LEDGER_ALL_TIME, 0);
@@ -274,7 +274,7 @@ void summary_put_metrics(struct buf *out, struct insight *insight)
                 prometheus_sample(out, families[i].name,
                                   (const char *[]){"model", row->account->model, "tenant",
                                                    row->account->tenant, families[i].label,
-                                                   figures[j].name, NULL},
+                                                   figures[j].name, nullptr},
                                   figures[j].value);
         }
     }

@@ -8,10 +8,10 @@ enum {
 
 /* A prediction is made without a tokenizer. It is close for a prefix that was once a whole prompt,
  * whose tokens an engine has counted, and rough for any other. */
-#define DELIVERED_SHARE_OF_CLOSE 0.85
-#define DELIVERED_SHARE_OF_ROUGH 0.5
+constexpr double DELIVERED_SHARE_OF_CLOSE = 0.85;
+constexpr double DELIVERED_SHARE_OF_ROUGH = 0.5;
 /* Far from full, since other routers fill it too and running requests pin some. */
-#define UNFILLED_SHARE 0.125
+constexpr double UNFILLED_SHARE = 0.125;
 
 const char *const verdict_names[VERDICT_COUNT] = {
     "hit", "first_seen", "prompt_changed", "evicted", "routed_away", "worker_lost", "engine_missed",

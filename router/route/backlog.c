@@ -2,13 +2,13 @@
 
 void backlog_init(struct backlog *backlog)
 {
-    *backlog = (struct backlog){0};
+    *backlog = (struct backlog){};
     list_init(&backlog->items);
 }
 
 static struct backlog_item *oldest_of(const struct backlog *backlog)
 {
-    return backlog->count ? CONTAINER_OF(backlog->items.next, struct backlog_item, link) : NULL;
+    return backlog->count ? CONTAINER_OF(backlog->items.next, struct backlog_item, link) : nullptr;
 }
 
 const struct backlog_item *backlog_oldest(const struct backlog *backlog)
@@ -38,7 +38,7 @@ void backlog_remove(struct backlog *backlog, struct backlog_item *item, const st
     backlog->total.tokens -= item->prefill.tokens;
     backlog->total.pairs -= item->prefill.pairs;
     if (!--backlog->count)
-        backlog->total = (struct prefill){0}; /* so that rounding does not add up */
+        backlog->total = (struct prefill){}; /* so that rounding does not add up */
     list_remove(&item->link);
     item->pending = false;
 }

@@ -29,7 +29,7 @@ void backlog_remove(struct backlog *backlog, struct backlog_item *item, const st
 /* Drops the unstreamed items whose time has passed. */
 void backlog_advance(struct backlog *backlog, const struct cost *cost, int64_t now_us);
 
-/* NULL if there is none. */
+/* Null if there is none. */
 const struct backlog_item *backlog_oldest(const struct backlog *backlog);
 
 /* The time still needed. It falls as time passes, but by no more than the oldest's cost or

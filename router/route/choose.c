@@ -13,7 +13,7 @@ enum {
 };
 
 /* Scores this close are as good as equal. */
-#define NEAR_WORK (0.5 * COST_CHUNK_TOKENS)
+constexpr double NEAR_WORK = 0.5 * COST_CHUNK_TOKENS;
 
 static bool was_tried(const struct contest *contest, uint32_t worker)
 {
@@ -31,7 +31,7 @@ static bool is_eligible(const struct contest *contest, uint32_t number)
 
 struct openings choice_openings(const struct route *route, const struct route_group *group)
 {
-    struct openings openings = {0};
+    struct openings openings = {};
     if (!group->serving_count)
         return openings;
     /* Once round from the worker whose turn it is, so its word comes twice, half each time. */
@@ -178,7 +178,7 @@ static const struct candidate *lowest_score(const struct candidate **near, size_
 static const struct candidate *best_unqueued(const struct contest *contest,
                                              const struct candidate *otherwise)
 {
-    const struct candidate *best = NULL, *end = contest->candidates + contest->count;
+    const struct candidate *best = nullptr, *end = contest->candidates + contest->count;
     for (const struct candidate *candidate = contest->candidates; candidate < end; candidate++) {
         const struct worker *worker = &contest->route->workers[candidate->choice.worker];
         if (candidate->choice.may_leave && worker_may_not_queue(worker, contest->now_us) &&

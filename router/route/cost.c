@@ -11,14 +11,14 @@ enum {
 
 /* The context at which attention costs as much as the rest of a token. It belongs to a model's
  * shape, not to a device's speed: the usual value steadies the fit while prompts are all alike. */
-#define PARITY_TOKENS 32768.0
-#define PARITY_TOKENS_MIN 1024.0
-#define PARITY_TOKENS_MAX 262144.0
+constexpr double PARITY_TOKENS = 32768.0;
+constexpr double PARITY_TOKENS_MIN = 1024.0;
+constexpr double PARITY_TOKENS_MAX = 262144.0;
 
 /* Keeps ratios finite for a worker whose time does not depend on the prompt. */
-#define TOKEN_US_MIN 1e-3
+constexpr double TOKEN_US_MIN = 1e-3;
 /* One stall may not count as more than this many times its prediction. */
-#define SURPRISE_MAX 4.0
+constexpr double SURPRISE_MAX = 4.0;
 
 void cost_init(struct cost *cost)
 {

@@ -38,7 +38,7 @@ static inline struct prefill prefill_between(double cached_tokens, double prompt
 
 /* Loading a token from host memory against computing it: 48 GB/s against an H100's prefill. Slower
  * devices only make the tier a better bargain. */
-#define HOST_TOKEN_COST (1.0 / 7)
+constexpr double HOST_TOKEN_COST = 1.0 / 7;
 
 static inline struct prefill prefill_with_host(double cached_tokens, double host_tokens,
                                                double prompt_tokens)

@@ -11,13 +11,13 @@ static_assert((int)ROUTE_WORKERS_MAX <= (int)INDEX_WORKERS_MAX, "the index must 
 /* Counts of new conversations are halved when the workers have this many each. */
 enum { CONVERSATIONS_REMEMBERED = 64 };
 
-const char *const route_policy_names[] = {"cache-aware", "round-robin", "least-load", NULL};
+const char *const route_policy_names[] = {"cache-aware", "round-robin", "least-load", nullptr};
 
 struct route *route_new(const struct route_config *config)
 {
     struct route *route = resident_alloc(sizeof *route);
     if (!route)
-        return NULL;
+        return nullptr;
     route->config = *config;
     route->rounds = 1;
     cost_init(&route->cost);
@@ -26,7 +26,7 @@ struct route *route_new(const struct route_config *config)
     route->index = index_new(config->index_bytes);
     if (!route->index || doors_init(&route->doors)) {
         route_free(route);
-        return NULL;
+        return nullptr;
     }
     return route;
 }
@@ -68,7 +68,7 @@ struct route_group *route_group_new(struct route *route)
 {
     struct route_group *group = calloc(1, sizeof *group);
     if (!group)
-        return NULL;
+        return nullptr;
     group->usual_work = COST_CHUNK_TOKENS;
     group->measured_weight = KEY_BLOCK_BYTES;
     group->measured_tokens = group->measured_weight / KEY_TOKEN_WEIGHT;
@@ -193,7 +193,7 @@ void route_worker_set_slots(struct route *route, uint32_t worker, uint32_t count
     if (count == slots_count(route->slots[worker]))
         return;
     slots_free(route->slots[worker]);
-    route->slots[worker] = count ? slots_new(count) : NULL;
+    route->slots[worker] = count ? slots_new(count) : nullptr;
     /* The calls in flight were numbered by the old ones. */
     LIST_EACH (link, &route->workers[worker].flights)
         CONTAINER_OF(link, struct ticket, flight)->slots_call = 0;

@@ -56,5 +56,5 @@ void heap_set_key(struct heap *heap, uint32_t position, double key)
 void heap_free(struct heap *heap)
 {
     free(heap->entries);
-    *heap = (struct heap){0};
+    *heap = (struct heap){};
 }

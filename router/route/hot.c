@@ -10,7 +10,7 @@ enum {
 };
 
 /* They fade more slowly than uses, since the longer a prefix lasts, the more a copy will earn. */
-#define CONTINUATIONS_KEPT 0.9F
+constexpr float CONTINUATIONS_KEPT = 0.9F;
 
 static bool starts_with(const struct key *key, const struct hot_prefix *prefix)
 {
@@ -81,7 +81,7 @@ static bool is_much_used(const struct hot *hot, const struct hot_prefix *prefix,
 
 struct hot_prefix hot_find(const struct hot *hot, const struct key *key, size_t workers)
 {
-    struct hot_prefix longest = {0};
+    struct hot_prefix longest = {};
     for (size_t i = 0; i < HOT_TRACKED; i++) {
         const struct hot_prefix *prefix = &hot->prefixes[i];
         if (prefix->continuations >= CONTINUATIONS_MIN && prefix->blocks > longest.blocks &&

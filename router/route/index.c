@@ -42,12 +42,12 @@ struct index *index_new(size_t bytes)
 {
     struct index *index = calloc(1, sizeof *index);
     if (!index)
-        return NULL;
+        return nullptr;
     index->bucket_count = MIN(MAX(bytes / sizeof(struct bucket), 1), UINT32_MAX);
     index->buckets = resident_alloc(index->bucket_count * sizeof(struct bucket));
     if (!index->buckets) {
         free(index);
-        return NULL;
+        return nullptr;
     }
     return index;
 }
@@ -140,7 +140,7 @@ static inline struct entry *find_in(const struct index *index, struct bucket *bu
         if (entry->worker == worker && is_known(index, entry))
             return entry;
     }
-    return NULL;
+    return nullptr;
 }
 
 static inline struct entry *find(const struct index *index, uint64_t hash, uint32_t worker)
@@ -434,7 +434,7 @@ struct index_question index_ask(const struct index *index, uint32_t worker, cons
     struct search search = {index, key, worker, horizon->known_age, INDEX_NOWHERE};
     uint32_t known = index->exact[worker] ? 0 : search_run(&search, 0, 0);
     if (!known)
-        return (struct index_question){0};
+        return (struct index_question){};
 
     search.age_limit = age_of(index, find(index, key->blocks[known - 1].hash, worker));
     int64_t depth = recency_depth(&index->recencies[worker], horizon, search.age_limit);
@@ -442,10 +442,10 @@ struct index_question index_ask(const struct index *index, uint32_t worker, cons
     /* A miss on a prefix that was used a moment ago is no eviction: the engine is still computing
      * it, or does not cache. */
     if (depth < to)
-        return (struct index_question){0};
+        return (struct index_question){};
     int64_t from = weight_before(key, scale, search_run(&search, 0, known));
     if (to < from + MAX(QUESTION_WEIGHT_MIN, to / 8))
-        return (struct index_question){0};
+        return (struct index_question){};
     return (struct index_question){depth + (to - from) / 2, from + (to - from) / 2};
 }
 

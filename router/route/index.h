@@ -12,7 +12,7 @@ enum { INDEX_WORKERS_MAX = 4096 };
 
 struct index;
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct index *index_new(size_t bytes);
 void index_free(struct index *index);
 
@@ -26,7 +26,7 @@ int64_t index_weight(const struct index *index, uint32_t worker);
 /* ---- What was sent ---- */
 
 /* Weighs a prompt at KEY_TOKEN_WEIGHT for each of its tokens, as the engine would count them. Where
- * it is NULL, the key's own weights count. */
+ * it is null, the key's own weights count. */
 struct index_scale {
     const struct ruler *ruler;
     double tokens_per_weight; /* for what the ruler has not measured */

@@ -23,7 +23,7 @@ static struct bay *find_bay(struct worker *worker, const struct route_request *r
     LIST_EACH (link, &worker->bays)
         if (bay_of(link)->group == request->group && bay_of(link)->lane == request->ticket.lane)
             return bay_of(link);
-    return NULL;
+    return nullptr;
 }
 
 static void free_bay(struct bay *bay)
@@ -37,13 +37,13 @@ static struct bay *add_bay(struct worker *worker, const struct route_request *re
 {
     struct bay *bay = malloc(sizeof *bay);
     if (!bay)
-        return NULL;
+        return nullptr;
     *bay = (struct bay){.group = request->group, .lane = request->ticket.lane};
     list_append(&worker->bays, &bay->link);
     if (!heap_reserve(&bay->heap, 1))
         return bay;
     free_bay(bay);
-    return NULL;
+    return nullptr;
 }
 
 int parking_add(struct route *route, struct route_request *request, uint32_t number)
@@ -93,7 +93,8 @@ void parking_call_first(struct route *route, uint32_t worker, int64_t now_us)
 void parking_call_next(struct route *route, struct route_request *request, int64_t now_us)
 {
     struct ticket *ticket = &request->ticket;
-    struct bay *bay = ticket->called ? find_bay(&route->workers[ticket->parked_on], request) : NULL;
+    struct bay *bay =
+        ticket->called ? find_bay(&route->workers[ticket->parked_on], request) : nullptr;
     ticket->called = false;
     if (bay)
         call(route, bay, now_us);

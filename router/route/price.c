@@ -7,49 +7,49 @@ enum {
 };
 
 /* A recomputed prefix takes time from every request behind it, not only from its own. */
-#define OWN_COST_WEIGHT 22.0
+constexpr double OWN_COST_WEIGHT = 22.0;
 /* What it counts as when a first token comes later than these, in chunks from the arrival. A
  * conversation with a short history moves rather than be that late; one with a long one stays. */
-#define TARDY_WORK (100 * COST_CHUNK_TOKENS)
-#define TARDY_FROM 34.0
-#define TARDY_FULLY 46.0
+constexpr int TARDY_WORK = 100 * COST_CHUNK_TOKENS;
+constexpr double TARDY_FROM = 34.0;
+constexpr double TARDY_FULLY = 46.0;
 /* A prefill also slows each request in flight there, and blocks the next turns of their
  * conversations. So long prompts gather on the workers that have few, and the rest stay free. That
  * is not worth a long wait, so it fades while a request is held. */
-#define WEIGHT_PER_FLIGHT (1.0 / 128)
-#define FADES_IN_CHUNKS 24.0
+constexpr double WEIGHT_PER_FLIGHT = 1.0 / 128;
+constexpr double FADES_IN_CHUNKS = 24.0;
 /* Cheap requests go first, so only a share of the work that is parked on a worker is in the way. */
-#define PARKED_AHEAD (1.0 / 3)
+constexpr double PARKED_AHEAD = 1.0 / 3;
 /* The chance that blocks which are only just believed evicted are still there. It is worth no
  * long wait. */
-#define HOPE 0.15
-#define HOPE_CHUNKS_MAX 1.0
+constexpr double HOPE = 0.15;
+constexpr double HOPE_CHUNKS_MAX = 1.0;
 /* What a copy of a hot prefix must earn, against its cost. */
-#define COPY_WEIGHT 2.5
+constexpr double COPY_WEIGHT = 2.5;
 /* What decoding a whole KV cache of context counts as. It slows every step. */
-#define DECODE_WORK (7 * COST_CHUNK_TOKENS)
+constexpr int DECODE_WORK = 7 * COST_CHUNK_TOKENS;
 
 /* Routers see a worker open at the same moment. So that they do not all take it, a request waits a
  * share of its own cost from then on, and longer if another router holds one that ranks before it.
  * That one may not want the worker after all, so even then the wait has an end. */
-#define BACKOFF 0.05
-#define BACKOFF_BEHIND 0.4
+constexpr double BACKOFF = 0.05;
+constexpr double BACKOFF_BEHIND = 0.4;
 
 /* Headroom grows with a request's work, in multiples of the usual, and with the work that is held,
  * in chunks a worker. */
-#define HEADROOM_MAX 0.8
-#define DEAR_FROM 2.0
-#define DEAR_FULLY 3.25
-#define STRAINED_FROM 55.0
-#define STRAINED_FULLY 140.0
+constexpr double HEADROOM_MAX = 0.8;
+constexpr double DEAR_FROM = 2.0;
+constexpr double DEAR_FULLY = 3.25;
+constexpr double STRAINED_FROM = 55.0;
+constexpr double STRAINED_FULLY = 140.0;
 
 /* A late request's headroom rises with how late it will be, in chunks, and is gone again before it
  * could lengthen the tail. */
-#define LATE_HEADROOM 0.25
-#define LATE_FROM 36.0
-#define LATE_FULLY 108.0
-#define LATE_UNTIL 120.0
-#define LATE_ENOUGH 180.0
+constexpr double LATE_HEADROOM = 0.25;
+constexpr double LATE_FROM = 36.0;
+constexpr double LATE_FULLY = 108.0;
+constexpr double LATE_UNTIL = 120.0;
+constexpr double LATE_ENOUGH = 180.0;
 
 /* 0 up to `low`, 1 from `high` on, and a straight line between. */
 static double ramp(double value, double low, double high)

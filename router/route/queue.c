@@ -3,7 +3,7 @@
 /* The lane that has had the least done, of those with a request queued. */
 static struct lane *neediest(struct queue *queue)
 {
-    struct lane *best = NULL;
+    struct lane *best = nullptr;
     for (struct lane *lane = queue->lanes; lane < queue->lanes + queue->lanes_used; lane++)
         if (lane->heap.count && (!best || lane->served_work < best->served_work))
             best = lane;
@@ -71,7 +71,7 @@ void queue_take(struct queue *queue, struct route_request *request)
 struct heap *queue_next_lane(struct queue *queue)
 {
     struct lane *lane = neediest(queue);
-    return lane ? &lane->heap : NULL;
+    return lane ? &lane->heap : nullptr;
 }
 
 bool queue_over_share(const struct queue *queue, const struct route_request *request, size_t places)

@@ -33,7 +33,7 @@ void queue_leave(struct queue *queue, struct route_request *request, bool served
 
 void queue_put(struct queue *queue, struct route_request *request);
 void queue_take(struct queue *queue, struct route_request *request);
-/* The heap of the lane that goes next; NULL if none is queued. */
+/* The heap of the lane that goes next; null if none is queued. */
 struct heap *queue_next_lane(struct queue *queue);
 
 /* Whether the member's tenant has more than an equal share of `places`. */

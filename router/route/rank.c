@@ -7,22 +7,22 @@
 enum { REFRESHED_MAX = 4 };
 
 /* Prefills this small are all alike, since they share a step. */
-#define SMALL_WORK (COST_CHUNK_TOKENS / 8.0)
+constexpr double SMALL_WORK = COST_CHUNK_TOKENS / 8.0;
 
 /* A further delay matters less to one that is late already, so between these times, in chunks, its
  * cost counts for more: by the square of its lateness. */
-#define GIVES_WAY_FROM 3.0
-#define GIVES_WAY_UNTIL 112.0
+constexpr double GIVES_WAY_FROM = 3.0;
+constexpr double GIVES_WAY_UNTIL = 112.0;
 
 /* Each wait this long divides its cost by e. It follows the wait that first come first served would
  * give: much less, and lasting overload would turn the queue into that, in which everyone is late.
  * It has a limit, which grows with the request's own work, so that nothing starves. */
-#define PATIENCE_PER_STRAIN 1.5
-#define PATIENCE_MIN_CHUNKS 112.0
-#define PATIENCE_PER_WORK_MAX 20.0
+constexpr double PATIENCE_PER_STRAIN = 1.5;
+constexpr double PATIENCE_MIN_CHUNKS = 112.0;
+constexpr double PATIENCE_PER_WORK_MAX = 20.0;
 
 /* More than cost and lateness decide between, yet ageing still wins in the end. */
-#define PRIORITY_STEP 16.0
+constexpr double PRIORITY_STEP = 16.0;
 
 static double waited_work(const struct route *route, const struct route_request *request,
                           int64_t now_us)

@@ -6,10 +6,10 @@ enum { EPOCHS_PER_CACHE = 64 };
 
 /* About two million tokens. Too large a guess is corrected by the first misses, whereas too small a
  * one sends requests elsewhere and so hides the hits that would correct it. */
-#define CAPACITY_GUESS 8e6
+constexpr double CAPACITY_GUESS = 8e6;
 
 /* Engines evict a prompt from its end, and some not by age at all. */
-#define DOUBT_FACTOR 2.0
+constexpr double DOUBT_FACTOR = 2.0;
 
 static size_t slot(const struct horizon *horizon, uint32_t age)
 {

@@ -11,8 +11,8 @@ enum {
 };
 
 /* A reply outside these was not costed as text, or is wrong. */
-#define TOKENS_PER_WEIGHT_MIN (1.0 / 64)
-#define TOKENS_PER_WEIGHT_MAX 4.0
+constexpr double TOKENS_PER_WEIGHT_MIN = 1.0 / 64;
+constexpr double TOKENS_PER_WEIGHT_MAX = 4.0;
 
 static int64_t measure(const struct route *route, const struct route_request *request,
                        uint32_t blocks)

@@ -12,13 +12,13 @@
 #include "router/route/ticket.h"
 
 enum route_policy { ROUTE_CACHE_AWARE, ROUTE_ROUND_ROBIN, ROUTE_LEAST_LOAD };
-/* The choices of `--policy`, ending in NULL. */
+/* The choices of `--policy`, ending in null. */
 extern const char *const route_policy_names[];
 
 enum { ROUTE_WORKERS_MAX = 4096, ROUTE_TRIES_MAX = 3 };
-#define ROUTE_NO_WORKER UINT32_MAX
+constexpr uint32_t ROUTE_NO_WORKER = UINT32_MAX;
 /* A count that an engine does not report. It never means none. */
-#define ROUTE_UNKNOWN INT64_C(-1)
+constexpr int64_t ROUTE_UNKNOWN = -1;
 
 struct route_config {
     enum route_policy policy;
@@ -30,11 +30,11 @@ struct route;
 /* The workers that serve one model, and the requests held for them. A worker may be in many. */
 struct route_group;
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct route *route_new(const struct route_config *config);
 void route_free(struct route *route);
 
-/* NULL when out of memory. route_free() frees those that are left. */
+/* Null when out of memory. route_free() frees those that are left. */
 struct route_group *route_group_new(struct route *route);
 /* For a group without members. It goes once its last request has finished, so nothing may be
  * submitted to it again, not even a retry. */
@@ -166,7 +166,7 @@ void route_prefetch(const struct route *route, const struct key *key);
 enum route_decision route_submit(struct route *route, struct route_request *request,
                                  int64_t now_us);
 
-/* The next held request that may leave, or NULL. If its group has lost its last worker, its
+/* The next held request that may leave, or null. If its group has lost its last worker, its
  * `worker` is ROUTE_NO_WORKER, and it still needs route_finish(). */
 struct route_request *route_next(struct route *route, int64_t now_us);
 

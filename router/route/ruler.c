@@ -59,7 +59,7 @@ static struct point search(const struct ruler *ruler, const struct key *key, siz
             return (struct point){key->blocks[block].end, tokens};
         edges++;
     }
-    return (struct point){0};
+    return (struct point){};
 }
 
 double ruler_measure(const struct ruler *ruler, const struct key *key, size_t blocks,

@@ -21,7 +21,7 @@ enum {
 
 /* The other routers are taken to hold this share of what this one does, for as much traffic. Less
  * than all, since one that is unlucky for a while must not take the whole fleet for overloaded. */
-#define OTHERS_HOLD 0.5
+constexpr double OTHERS_HOLD = 0.5;
 
 static void reprice(struct route *route, struct route_request *request, const struct choice *choice,
                     int64_t now_us)
@@ -146,7 +146,7 @@ struct route_request *route_next(struct route *route, int64_t now_us)
         route->changed = false;
     }
     if (list_empty(&route->released))
-        return NULL;
+        return nullptr;
     struct list *link = route->released.next;
     list_remove(link);
     return CONTAINER_OF(link, struct route_request, ticket.link);

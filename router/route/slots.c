@@ -12,10 +12,10 @@ enum {
 
 /* The server's own: a slot that would keep less of its prompt is saved first, and a saved prompt
  * that would keep less is left alone. */
-#define SAVED_BELOW 0.5
-#define RESTORED_FROM 0.25
+constexpr double SAVED_BELOW = 0.5;
+constexpr double RESTORED_FROM = 0.25;
 /* Hits that differ by a smaller share of the prompt count as the same. */
-#define TELLING_SHARE 0.05
+constexpr double TELLING_SHARE = 0.05;
 
 /* The server's defaults come first. */
 static const struct flags {
@@ -82,7 +82,7 @@ struct slots *slots_new(uint32_t count)
 {
     struct slots *slots = calloc(1, sizeof *slots);
     if (!slots)
-        return NULL;
+        return nullptr;
     slots->count = count;
     slots_reset(slots);
     return slots;
@@ -92,7 +92,7 @@ void slots_reset(struct slots *slots)
 {
     for (size_t i = 0; i < PROMPTS_MAX; i++) {
         free(slots->prompts[i].hashes);
-        slots->prompts[i] = (struct prompt){0};
+        slots->prompts[i] = (struct prompt){};
     }
     for (size_t i = 0; i < COUNT(usual_flags); i++)
         slots->mirrors[i] = (struct mirror){.capacity = INFINITY};
@@ -111,11 +111,11 @@ uint32_t slots_count(const struct slots *slots)
     return slots ? slots->count : 0;
 }
 
-/* NULL for none, and for one that is forgotten. */
+/* Null for none, and for one that is forgotten. */
 static const struct prompt *prompt_of(const struct slots *slots, uint64_t number)
 {
     const struct prompt *prompt = &slots->prompts[number % PROMPTS_MAX];
-    return number && prompt->number == number ? prompt : NULL;
+    return number && prompt->number == number ? prompt : nullptr;
 }
 
 void slots_set_answers_return(struct slots *slots, bool answers_return)
@@ -303,11 +303,11 @@ static struct forecast ask(struct call *call, size_t which)
 {
     struct plan kept = plan_call(call, which, INFINITY);
     if (kept.restored == NOT_SAVED)
-        return (struct forecast){0};
+        return (struct forecast){};
     struct saved saved = call->slots->mirrors[which].now.saved[kept.restored];
     struct plan evicted = plan_call(call, which, saved.depth);
     if (kept.hit.tokens - evicted.hit.tokens <= 2 * TELLING_SHARE * call->tokens)
-        return (struct forecast){0};
+        return (struct forecast){};
     return (struct forecast){0, saved, kept.hit.tokens, evicted.hit.tokens};
 }
 

@@ -19,9 +19,9 @@ enum { SLOTS_MAX = 256 };
 
 struct slots;
 
-/* For 1 to SLOTS_MAX slots. NULL when out of memory. */
+/* For 1 to SLOTS_MAX slots. Null when out of memory. */
 struct slots *slots_new(uint32_t count);
-/* These two take NULL, which has no slots. */
+/* These two take null, which has no slots. */
 void slots_free(struct slots *slots);
 uint32_t slots_count(const struct slots *slots);
 /* The server has restarted, perhaps with other flags. */

@@ -64,7 +64,7 @@ struct route {
     uint64_t entered_in_choice[ROUTE_WORKERS_MAX];
     _Atomic uint32_t losses[ROUTE_WORKERS_MAX];
     _Atomic int64_t capacity_tokens[ROUTE_WORKERS_MAX];
-    struct slots *slots[ROUTE_WORKERS_MAX]; /* NULL unless the engine keeps whole prompts */
+    struct slots *slots[ROUTE_WORKERS_MAX]; /* null unless the engine keeps whole prompts */
     struct worker workers[ROUTE_WORKERS_MAX];
 };
 

@@ -17,11 +17,11 @@ enum {
 };
 
 /* For weighing one worker's load against another's when the engine does not give its own. */
-#define KV_CAPACITY_GUESS_TOKENS 400e3
+constexpr double KV_CAPACITY_GUESS_TOKENS = 400e3;
 /* Smaller differences in speed are taken for noise. */
-#define SLOWNESS_MIN 1.5
+constexpr double SLOWNESS_MIN = 1.5;
 /* Steps full of decodes are slow, so a first token is often twice as late as modelled. */
-#define OVERDUE_FACTOR 3.5
+constexpr double OVERDUE_FACTOR = 3.5;
 
 void worker_init(struct worker *worker, uint64_t identity, const struct cost *fleet_cost)
 {

@@ -35,7 +35,7 @@ static void read_chat(struct semantic_reading *reading, const struct jvalue *rep
     read_model(reading, reply);
     add_text(reading, jvalue_get(message, "content"));
     refuse_if(reading, reason && !str_is(jvalue_text(reason), "stop"));
-    reading->ended_turn |= reason != NULL;
+    reading->ended_turn |= reason != nullptr;
 }
 
 /* A content block, or a delta of one. */
@@ -122,7 +122,7 @@ void semantic_reading_feed(struct semantic_reading *reading, struct jreader *rea
 {
     struct buf *pending = &reading->pending;
     while (data.len && reading->state == SEMANTIC_READING) {
-        const char *end = reading->streamed ? memchr(data.data, '\n', data.len) : NULL;
+        const char *end = reading->streamed ? memchr(data.data, '\n', data.len) : nullptr;
         size_t taken = end ? (size_t)(end + 1 - data.data) : data.len;
         if (pending->len + taken <= SEMANTIC_ANSWER_BYTES_MAX)
             buf_append(pending, data.data, taken);
@@ -159,5 +159,5 @@ void semantic_reading_free(struct semantic_reading *reading)
     buf_free(&reading->text);
     buf_free(&reading->model);
     buf_free(&reading->stop_sequence);
-    *reading = (struct semantic_reading){0};
+    *reading = (struct semantic_reading){};
 }

@@ -28,7 +28,7 @@ static json_t *completion(const struct semantic_answer *answer,
 {
     json_t *usage = has_usage ? json_pack("{s:i, s:i, s:i}", "prompt_tokens", 0,
                                           "completion_tokens", 0, "total_tokens", 0)
-                              : NULL;
+                              : nullptr;
     return json_pack("{s:o, s:s, s:I, s:o, s:o, s:o*}", "id",
                      json_sprintf("chatcmpl-%016" PRIx64, form->id), "object",
                      form->streams ? "chat.completion.chunk" : "chat.completion", "created",
@@ -51,7 +51,7 @@ static void write_chat(struct buf *out, const struct semantic_answer *answer,
         jwrite_take(out, completion(answer, form, one_choice("message", message, "stop"), true));
         return;
     }
-    put_event(out, completion(answer, form, one_choice("delta", message, NULL), false));
+    put_event(out, completion(answer, form, one_choice("delta", message, nullptr), false));
     put_event(out, completion(answer, form, one_choice("delta", json_object(), "stop"), false));
     if (form->stream_usage)
         put_event(out, completion(answer, form, json_array(), true));
@@ -67,8 +67,8 @@ static json_t *stop_of(const struct semantic_answer *answer, bool ended)
     return json_pack("{s:s?, s:o?}", "stop_reason",
                      by_sequence ? "stop_sequence"
                      : ended     ? "end_turn"
-                                 : NULL,
-                     "stop_sequence", by_sequence ? string_of(answer->stop_sequence) : NULL);
+                                 : nullptr,
+                     "stop_sequence", by_sequence ? string_of(answer->stop_sequence) : nullptr);
 }
 
 static json_t *text_block(const char *type, struct str text)
@@ -90,7 +90,7 @@ static json_t *message_of(const struct semantic_answer *answer,
     if (!json_object_update_new(message, stop_of(answer, !form->streams)))
         return message;
     json_decref(message);
-    return NULL;
+    return nullptr;
 }
 
 static void write_message(struct buf *out, const struct semantic_answer *answer,

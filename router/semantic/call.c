@@ -11,13 +11,13 @@
 #include "router/upstream/relay.h"
 
 #define HEADER "x-warmpath-semantic-cache"
-#define WARNING_INTERVAL_US (10 * SECOND_US)
-#define FLOAT_MAX 1e30
+constexpr int64_t WARNING_INTERVAL_US = 10 * SECOND_US;
+constexpr double FLOAT_MAX = 1e30;
 
 /* What the thread pool works on. It outlives a call that ends meanwhile. */
 struct job {
     uv_work_t work;
-    struct semantic_call *call; /* NULL once the job is on its own, and frees itself */
+    struct semantic_call *call; /* null once the job is on its own, and frees itself */
     struct semantic_store *store;
     uint64_t generation;
     bool queued, searches;
@@ -50,15 +50,15 @@ static void job_free(struct job *job)
     free(job);
 }
 
-/* NULL unless the reply holds a vector. */
+/* Null unless the reply holds a vector. */
 static struct job *job_new(struct semantic_call *call, const struct jvalue *reply)
 {
     const struct jvalue *numbers = jvalue_get(jvalue_first(jvalue_get(reply, "data")), "embedding");
     if (!jvalue_is(numbers, JVALUE_ARRAY) || numbers->count > SEMANTIC_DIMENSIONS_MAX)
-        return NULL;
+        return nullptr;
     struct job *job = calloc(1, sizeof *job + numbers->count * sizeof *job->vector);
     if (!job)
-        return NULL;
+        return nullptr;
     job->call = call;
     job->store = call->semantic->store;
     job->generation = semantic_store_counts(job->store).generation;
@@ -77,9 +77,9 @@ static struct job *job_new(struct semantic_call *call, const struct jvalue *repl
 static void job_abandon(struct semantic_call *call)
 {
     struct job *job = call->job;
-    call->job = NULL;
+    call->job = nullptr;
     if (job && job->queued) {
-        job->call = NULL;
+        job->call = nullptr;
         uv_cancel((uv_req_t *)&job->work);
     } else if (job) {
         job_free(job);
@@ -99,12 +99,11 @@ static void add(uv_work_t *work)
 {
     struct job *job = CONTAINER_OF(work, struct job, work);
     semantic_store_add(job->store, &job->probe, job->entry, job->generation);
-    job->entry = NULL;
+    job->entry = nullptr;
 }
 
-static void on_added(uv_work_t *work, int status)
+static void on_added(uv_work_t *work, int)
 {
-    (void)status;
     job_free(CONTAINER_OF(work, struct job, work));
 }
 
@@ -144,7 +143,7 @@ static void answer(struct semantic_call *call)
     const struct semantic_reply_form form = {relay->api, relay->placement.request.streams,
                                              call->stream_usage, random_next(&relay->lane->random),
                                              clock_unix_us() / SECOND_US};
-    struct buf headers = {0}, body = {0};
+    struct buf headers = {}, body = {};
     semantic_answer_write(&body, &job->entry->answer, &form);
     buf_put(&headers, form.streams ? STR("content-type: text/event-stream; charset=utf-8\r\n")
                                    : HTTP_TYPE_JSON);
@@ -162,9 +161,8 @@ static void answer(struct semantic_call *call)
     buf_free(&body);
 }
 
-static void on_searched(uv_work_t *work, int status)
+static void on_searched(uv_work_t *work, int)
 {
-    (void)status;
     struct job *job = CONTAINER_OF(work, struct job, work);
     struct semantic_call *call = job->call;
     job->queued = false;
@@ -227,7 +225,7 @@ void semantic_call_start(struct semantic_call *call)
     relay->call->owner = call;
     relay->call->on_gone = on_client_gone;
     relay->call->on_alarm = on_timeout;
-    relay->call->on_drained = NULL;
+    relay->call->on_drained = nullptr;
     http_call_set_alarm(relay->call, semantic->settings.timeout_us);
 
     struct buf *body = &call->embedder_body;
@@ -276,9 +274,9 @@ struct semantic_call *semantic_call_new(struct semantic *semantic, struct relay 
 {
     struct str wish = semantic ? http_header_value(relay->call->head, HEADER) : STR("");
     struct semantic_call *call =
-        wish.len && !str_is_nocase(wish, "off") ? calloc(1, sizeof *call) : NULL;
+        wish.len && !str_is_nocase(wish, "off") ? calloc(1, sizeof *call) : nullptr;
     if (!call)
-        return NULL;
+        return nullptr;
     call->semantic = semantic;
     call->relay = relay;
     call->owner = (struct semantic_owner){semantic_name_hash(tenant),
@@ -287,7 +285,7 @@ struct semantic_call *semantic_call_new(struct semantic *semantic, struct relay 
     call->stream_usage =
         jvalue_is(jvalue_get(jvalue_get(body, "stream_options"), "include_usage"), JVALUE_TRUE);
 
-    struct buf asker = {0};
+    struct buf asker = {};
     put_asker(&asker, relay->call, tenant);
     call->bypasses = !(call->refreshes || str_is_nocase(wish, "on")) || asker.failed ||
                      !semantic_question_read(&call->question, relay->api, body, buf_str(&asker),
@@ -327,8 +325,8 @@ static void keep_if_whole(struct semantic_call *call)
         return;
     struct job *job = call->job;
     const struct semantic_answer whole = semantic_reading_answer(&call->reading);
-    call->job = NULL;
-    job->call = NULL;
+    call->job = nullptr;
+    job->call = nullptr;
     if ((job->entry = semantic_entry_new(&job->probe, &whole, call->owner, clock_now_us())))
         uv_queue_work(&call->relay->lane->loop, &job->work, add, on_added);
     else

@@ -4,7 +4,7 @@
  *        |                 |
  *        +--- failure -----+--miss--> relayed and watched -> stored (thread pool)
  *
- * All but semantic_call_start() take NULL, for a call that did not ask. */
+ * All but semantic_call_start() take null, for a call that did not ask. */
 #pragma once
 
 #include "router/semantic/semantic.h"
@@ -12,7 +12,7 @@
 struct relay;
 struct semantic_call;
 
-/* NULL unless the cache is on and the call asks for it. `body`, as the client sent it, may be NULL,
+/* Null unless the cache is on and the call asks for it. `body`, as the client sent it, may be null,
  * and `tenant` is empty without API keys; both are read now. */
 struct semantic_call *semantic_call_new(struct semantic *semantic, struct relay *relay,
                                         const struct jvalue *body, struct str tenant);

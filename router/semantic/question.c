@@ -60,7 +60,7 @@ static bool make_context(struct semantic_question *question, enum api api,
                          const struct jvalue *body, const struct jvalue *content, struct str asker)
 {
     struct digest digest = {.sha = EVP_MD_CTX_new(), .question = content};
-    bool made = digest.sha && EVP_DigestInit_ex(digest.sha, EVP_sha256(), NULL);
+    bool made = digest.sha && EVP_DigestInit_ex(digest.sha, EVP_sha256(), nullptr);
     if (made) {
         put(&digest, api, asker);
         JVALUE_EACH (member, body) {
@@ -69,13 +69,13 @@ static bool make_context(struct semantic_question *question, enum api api,
                 put_value(&digest, member);
             }
         }
-        struct buf signs = {0};
+        struct buf signs = {};
         question->word_count = wording_read(buf_str(&question->spelt), question->words, &signs);
         put(&digest, KIND_SIGNS, buf_str(&signs));
         digest.failed |= signs.failed;
         buf_free(&signs);
         flush(&digest);
-        made = !digest.failed && EVP_DigestFinal_ex(digest.sha, question->context, NULL);
+        made = !digest.failed && EVP_DigestFinal_ex(digest.sha, question->context, nullptr);
     }
     EVP_MD_CTX_free(digest.sha);
     buf_free(&digest.staged);
@@ -114,7 +114,7 @@ static bool add_text(struct buf *spelt, const struct jvalue *text, size_t bytes_
     if (!jvalue_is(text, JVALUE_STRING) || text->spelt.len > 6 * bytes_max ||
         !is_sound(text->spelt))
         return false;
-    struct buf scratch = {0};
+    struct buf scratch = {};
     buf_put(spelt, spelt->len ? STR("\\n") : STR(""));
     buf_put(spelt, jspell_shortest(text->spelt, &scratch));
     bool fits = !scratch.failed && !spelt->failed && spelt->len <= bytes_max;
@@ -136,8 +136,8 @@ static bool read_text(struct buf *spelt, const struct jvalue *content, size_t by
 bool semantic_question_read(struct semantic_question *question, enum api api,
                             const struct jvalue *body, struct str asker, size_t bytes_max)
 {
-    const struct jvalue *messages = jvalue_get(body, "messages"), *last = NULL;
-    JVALUE_EACH (message, jvalue_is(messages, JVALUE_ARRAY) ? messages : NULL)
+    const struct jvalue *messages = jvalue_get(body, "messages"), *last = nullptr;
+    JVALUE_EACH (message, jvalue_is(messages, JVALUE_ARRAY) ? messages : nullptr)
         last = message;
     const struct jvalue *content = jvalue_get(last, "content");
     return (api == API_CHAT || api == API_MESSAGES) && !wants_more(body) &&

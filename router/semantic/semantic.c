@@ -29,7 +29,7 @@ static int reach_embedder(struct semantic *semantic, const char *ca_file, bool t
         return -1;
     semantic->target = target_after(url->path);
 
-    struct buf key = {0};
+    struct buf key = {};
     int result = secret_read(&key, settings->key_file, error);
     buf_put(&semantic->headers, HTTP_TYPE_JSON);
     if (key.len)
@@ -50,7 +50,7 @@ static int reach_embedder(struct semantic *semantic, const char *ca_file, bool t
 int semantic_open(struct semantic **opened, const struct semantic_settings *settings, size_t lanes,
                   const char *ca_file, bool tls_verify, struct error *error)
 {
-    *opened = NULL;
+    *opened = nullptr;
     if (!settings->embedder)
         return settings->model || settings->key_file
                    ? error_set(error, "the semantic cache needs --semantic-embedder URL")
@@ -102,7 +102,7 @@ void semantic_put_metrics(struct buf *out, const struct semantic *semantic)
         return;
     prometheus_family(out, name, "counter", "Calls that asked for the semantic cache.");
     for (size_t i = 0; i < COUNT(results); i++)
-        prometheus_sample(out, name, (const char *const[]){"result", results[i], NULL},
+        prometheus_sample(out, name, (const char *const[]){"result", results[i], nullptr},
                           (double)semantic->results[i]);
     struct semantic_store_counts counts = semantic_store_counts(semantic->store);
     prometheus_single(out, "warmpath_semantic_answers", "gauge", "Answers in the semantic cache.",
@@ -123,11 +123,11 @@ static bool read_filter(struct semantic_owner *filter, struct str query)
         struct str value = str_cut(&query, '&'), name = str_cut(&value, '=');
         uint64_t *field = str_is(name, "tenant")  ? &filter->tenant
                           : str_is(name, "model") ? &filter->model
-                                                  : NULL;
+                                                  : nullptr;
         int len;
         char *text = field && !*field && value.len
-                         ? curl_easy_unescape(NULL, value.data, (int)value.len, &len)
-                         : NULL;
+                         ? curl_easy_unescape(nullptr, value.data, (int)value.len, &len)
+                         : nullptr;
         if (!text)
             return false;
         *field = semantic_name_hash((struct str){text, (size_t)len});
@@ -138,7 +138,7 @@ static bool read_filter(struct semantic_owner *filter, struct str query)
 
 void semantic_invalidate(struct semantic *semantic, struct http_call *call)
 {
-    struct semantic_owner filter = {0};
+    struct semantic_owner filter = {};
     struct str query = call->head->target;
     str_cut(&query, '?');
     if (!semantic) {
@@ -148,7 +148,7 @@ void semantic_invalidate(struct semantic *semantic, struct http_call *call)
         http_reply_error(call, 400, STR(""), "bad_filter",
                          "this takes tenant=NAME and model=NAME in its query, and no body");
     } else {
-        struct buf body = {0};
+        struct buf body = {};
         buf_printf(&body, "{\"removed\":%zu}\n",
                    semantic_store_invalidate(semantic->store, filter, clock_now_us()));
         http_reply(call, 200, HTTP_TYPE_JSON, buf_str(&body));

@@ -1,6 +1,6 @@
 /* The semantic cache as the router holds it: the store, the way to the embedder, and counts.
  *
- * Every function takes NULL, for a router without one. A call's own part is in call.h. */
+ * Every function takes null, for a router without one. A call's own part is in call.h. */
 #pragma once
 
 #include "proto/http_client.h"
@@ -8,7 +8,7 @@
 #include "router/semantic/store.h"
 
 struct semantic_settings {
-    const char *embedder; /* its URL; NULL turns the cache off */
+    const char *embedder; /* its URL; null turns the cache off */
     const char *model, *key_file;
     double threshold;
     int64_t ttl_us, timeout_us, mib, question_bytes_max;
@@ -35,7 +35,7 @@ struct semantic {
     struct http_pool pools[]; /* one for each lane, which sets it up on first use */
 };
 
-/* Sets `*opened`, to NULL if there is no embedder. Free it after the lanes have ended. */
+/* Sets `*opened`, to null if there is no embedder. Free it after the lanes have ended. */
 int semantic_open(struct semantic **opened, const struct semantic_settings *settings, size_t lanes,
                   const char *ca_file, bool tls_verify, struct error *error);
 void semantic_free(struct semantic *semantic);

@@ -15,14 +15,14 @@ enum {
 };
 
 /* Floats round, and a threshold of 1 should still let a question find itself. */
-#define COSINE_SLACK 1e-6
+constexpr double COSINE_SLACK = 1e-6;
 
 typedef float four_floats __attribute__((vector_size(4 * sizeof(float))));
 
 struct slot {
     uint64_t tag; /* of the context */
     uint64_t code[SEMANTIC_CODE_WORDS];
-    struct semantic_entry *entry; /* NULL in a hole */
+    struct semantic_entry *entry; /* null in a hole */
 };
 
 struct semantic_store {
@@ -52,7 +52,7 @@ bool semantic_probe_finish(struct semantic_probe *probe)
     if (!isfinite(length) || length == 0)
         return false;
     /* Each four random bits choose the signs for four directions. */
-    four_floats sums[CODE_BITS / 4] = {0}, signs_of[16];
+    four_floats sums[CODE_BITS / 4] = {}, signs_of[16];
     for (unsigned bits = 0; bits < COUNT(signs_of); bits++)
         for (unsigned i = 0; i < 4; i++)
             signs_of[bits][i] = bits >> i & 1 ? -1 : 1;
@@ -106,7 +106,7 @@ struct semantic_entry *semantic_entry_new(const struct semantic_probe *probe,
                    answer->model.len + answer->stop_sequence.len;
     struct semantic_entry *entry = malloc(bytes);
     if (!entry)
-        return NULL;
+        return nullptr;
     *entry = (struct semantic_entry){.holders = 1,
                                      .stored_us = now_us,
                                      .owner = owner,
@@ -144,7 +144,7 @@ static void empty_slot(struct semantic_store *store, struct slot *slot)
     store->entries--;
     store->bytes -= slot->entry->bytes;
     semantic_entry_release(slot->entry);
-    slot->entry = NULL;
+    slot->entry = nullptr;
 }
 
 static void drop_oldest(struct semantic_store *store)
@@ -241,7 +241,7 @@ struct semantic_entry *semantic_store_find(struct semantic_store *store,
                                            double *similarity)
 {
     struct candidate nearest[CANDIDATES_MAX];
-    struct semantic_entry *best = NULL;
+    struct semantic_entry *best = nullptr;
     *similarity = -INFINITY;
     pthread_mutex_lock(&store->lock);
     drop_expired(store, now_us);
@@ -283,7 +283,7 @@ void semantic_store_add(struct semantic_store *store, const struct semantic_prob
         store->added++;
         store->entries++;
         store->bytes += entry->bytes;
-        entry = NULL;
+        entry = nullptr;
     }
     pthread_mutex_unlock(&store->lock);
     semantic_entry_release(entry);

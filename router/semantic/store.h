@@ -50,7 +50,7 @@ struct semantic_entry {
     float vector[];
 };
 
-/* Copies both. NULL when out of memory. */
+/* Copies both. Null when out of memory. */
 struct semantic_entry *semantic_entry_new(const struct semantic_probe *probe,
                                           const struct semantic_answer *answer,
                                           struct semantic_owner owner, int64_t now_us);
@@ -58,11 +58,11 @@ void semantic_entry_release(struct semantic_entry *entry);
 
 struct semantic_store;
 
-/* `threshold` is the least cosine of a hit. NULL when out of memory. */
+/* `threshold` is the least cosine of a hit. Null when out of memory. */
 struct semantic_store *semantic_store_new(size_t bytes_max, int64_t ttl_us, double threshold);
 void semantic_store_free(struct semantic_store *store);
 
-/* The nearest answer that is a hit, which the caller releases, or NULL. */
+/* The nearest answer that is a hit, which the caller releases, or null. */
 struct semantic_entry *semantic_store_find(struct semantic_store *store,
                                            struct semantic_probe *probe, int64_t now_us,
                                            double *similarity);

@@ -5,7 +5,7 @@
 
 enum { WORD_BYTES_MAX = 32 };
 /* Allows for an embedder whose rounding varies with its batch. */
-#define SAME_VECTOR_COSINE 0.9999
+constexpr double SAME_VECTOR_COSINE = 0.9999;
 #define APOSTROPHE "\u2019"
 
 enum kind { SPACE, LETTER, DIGIT, SYMBOL, IDEOGRAPH };

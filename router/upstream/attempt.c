@@ -105,11 +105,11 @@ static void end_attempt(struct relay *relay, enum route_outcome outcome, enum co
         convict_suspects(relay, now_us);
     if (relay->placement.worker)
         relay->placement.worker->placements--;
-    relay->placement.worker = NULL;
+    relay->placement.worker = nullptr;
     route_finish(fleet->route, request, &result, now_us);
     fleet_unlock(fleet, now_us);
     relay->in_route = false;
-    relay->worker = NULL;
+    relay->worker = nullptr;
 }
 
 void attempt_cancel(struct relay *relay)
@@ -229,7 +229,7 @@ static void break_off(struct relay *relay, int failure)
 {
     log_warn("worker %s broke off a reply: %s", relay->worker->name, relay->fetch.problem);
     if (reply_watch_between_events(&relay->reply) && relay->length == HTTP_LENGTH_UNKNOWN) {
-        struct buf event = {0};
+        struct buf event = {};
         api_error_event(&event, relay->api, 502, "worker_failed",
                         "the worker failed in the middle of its answer");
         http_reply_write(relay->call, buf_str(&event));

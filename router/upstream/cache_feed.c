@@ -97,12 +97,11 @@ static void on_head(struct http_fetch *fetch, const struct http_head *head)
         give_up(owner(fetch), "it does not serve " KV_EVENTS_PATH);
 }
 
-static void on_body(struct http_fetch *fetch, struct str data, bool last)
+static void on_body(struct http_fetch *fetch, struct str data, bool)
 {
     struct cache_feed *feed = owner(fetch);
     struct error error;
     enum kv_events_result result;
-    (void)last;
     while ((result = kv_events_next(&feed->reader, &data, &error)) == KV_EVENTS_MESSAGE)
         apply(feed, feed->reader.events);
     if (result == KV_EVENTS_BAD)
@@ -110,9 +109,8 @@ static void on_body(struct http_fetch *fetch, struct str data, bool last)
 }
 
 /* If the worker is gone, its probe will say so. */
-static void on_end(struct http_fetch *fetch, int status)
+static void on_end(struct http_fetch *fetch, int)
 {
-    (void)status;
     cache_feed_stop(owner(fetch));
 }
 

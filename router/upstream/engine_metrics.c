@@ -63,7 +63,7 @@ static struct row *row_of(struct table *table, const struct prometheus_line *lin
         if (table->rows[i].label == label)
             return &table->rows[i];
     if (table->count == ENGINE_RANKS_MAX)
-        return NULL;
+        return nullptr;
     struct row *row = &table->rows[table->count++];
     row->label = label;
     for (size_t i = 0; i < FIGURE_COUNT; i++)
@@ -75,7 +75,7 @@ static struct row *row_of(struct table *table, const struct prometheus_line *lin
 static void note(struct table *table, const struct prometheus_line *line, enum figure figure,
                  double value)
 {
-    struct row *row = value >= 0 && value < 0x1p40 ? row_of(table, line) : NULL;
+    struct row *row = value >= 0 && value < 0x1p40 ? row_of(table, line) : nullptr;
     if (row)
         row->figures[figure] = MAX(row->figures[figure], value);
 }

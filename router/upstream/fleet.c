@@ -20,7 +20,7 @@ int64_t fleet_lock(struct fleet *fleet)
 void fleet_place(struct fleet *fleet, struct placement *placement)
 {
     uint32_t number = placement->request.worker;
-    placement->worker = number == ROUTE_NO_WORKER ? NULL : fleet->workers[number];
+    placement->worker = number == ROUTE_NO_WORKER ? nullptr : fleet->workers[number];
     if (placement->worker)
         placement->worker->placements++;
 }
@@ -67,7 +67,7 @@ struct fleet *fleet_new(uv_loop_t *control, const struct config *config)
                                  .held_max = (size_t)config->held_max};
     struct fleet *fleet = calloc(1, sizeof *fleet);
     if (!fleet)
-        return NULL;
+        return nullptr;
     /* Held for about a microsecond, so a short spin beats a sleep. */
     fleet->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     fleet->config = config;
@@ -76,7 +76,7 @@ struct fleet *fleet_new(uv_loop_t *control, const struct config *config)
     list_init(&fleet->retired);
     if (!(fleet->route = route_new(&route)) || !(fleet->any_model = fleet_new_model(fleet, 0))) {
         fleet_free(fleet);
-        return NULL;
+        return nullptr;
     }
     uv_async_init(control, &fleet->rearm, on_rearm);
     uv_timer_init(control, &fleet->timer);
@@ -85,15 +85,15 @@ struct fleet *fleet_new(uv_loop_t *control, const struct config *config)
 
 void fleet_close(struct fleet *fleet)
 {
-    uv_close((uv_handle_t *)&fleet->rearm, NULL);
-    uv_close((uv_handle_t *)&fleet->timer, NULL);
+    uv_close((uv_handle_t *)&fleet->rearm, nullptr);
+    uv_close((uv_handle_t *)&fleet->timer, nullptr);
 }
 
 void fleet_free(struct fleet *fleet)
 {
     while (fleet->worker_count) {
         struct upstream *worker = fleet->by_identity[--fleet->worker_count];
-        fleet_set_models(fleet, worker, NULL, 0);
+        fleet_set_models(fleet, worker, nullptr, 0);
         upstream_free(worker);
     }
     LIST_EACH (link, &fleet->retired)
@@ -108,7 +108,7 @@ struct upstream *fleet_next_worker(const struct fleet *fleet, const struct upstr
     for (size_t i = previous ? previous->number + 1 : 0; i < fleet->worker_end; i++)
         if (fleet->workers[i])
             return fleet->workers[i];
-    return NULL;
+    return nullptr;
 }
 
 static int compare_identity(const void *identity, const void *worker)
@@ -122,7 +122,7 @@ struct upstream *fleet_find(const struct fleet *fleet, uint64_t identity)
 {
     struct upstream **found = bsearch(&identity, fleet->by_identity, fleet->worker_count,
                                       sizeof *fleet->by_identity, compare_identity);
-    return found ? *found : NULL;
+    return found ? *found : nullptr;
 }
 
 static void insert_by_identity(struct fleet *fleet, struct upstream *worker)
@@ -148,7 +148,7 @@ void fleet_add(struct fleet *fleet, struct upstream *worker)
 static void take_out(struct fleet *fleet, struct upstream *worker)
 {
     route_worker_remove(fleet->route, worker->number);
-    fleet->workers[worker->number] = NULL;
+    fleet->workers[worker->number] = nullptr;
     size_t kept = 0;
     for (size_t i = 0; i < fleet->worker_count; i++)
         if (fleet->by_identity[i] != worker)
@@ -163,14 +163,14 @@ void fleet_retire(struct fleet *fleet, struct upstream *worker)
 {
     int64_t now_us = fleet_lock(fleet);
     UPSTREAM_EACH_RANK (rank, worker)
-        fleet_set_models(fleet, rank, NULL, 0);
+        fleet_set_models(fleet, rank, nullptr, 0);
     fleet_review(fleet, now_us);
     UPSTREAM_EACH_RANK (rank, worker)
         take_out(fleet, rank);
     for (struct upstream *rank = worker->engine, *next; rank; rank = next) {
         next = rank->next_rank;
         if (rank->rank + 1 >= worker->rank)
-            rank->next_rank = NULL;
+            rank->next_rank = nullptr;
     }
     fleet_unlock(fleet, now_us);
 }

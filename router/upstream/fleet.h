@@ -42,7 +42,7 @@ struct fleet {
     struct route *route;
     struct model *any_model; /* for a request that names no model */
     struct list models;
-    struct upstream *workers[ROUTE_WORKERS_MAX];     /* by number; NULL where free */
+    struct upstream *workers[ROUTE_WORKERS_MAX];     /* by number; null where free */
     size_t worker_end;                               /* past the highest number in use */
     struct upstream *by_identity[ROUTE_WORKERS_MAX]; /* sorted */
     size_t worker_count;
@@ -63,7 +63,7 @@ struct fleet {
 
 /* Visits each worker; on the control thread, or under the lock. */
 #define FLEET_EACH(worker, fleet)                                                                  \
-    for (struct upstream * (worker) = fleet_next_worker(fleet, NULL); (worker);                    \
+    for (struct upstream * (worker) = fleet_next_worker(fleet, nullptr); (worker);                 \
          (worker) = fleet_next_worker(fleet, worker))
 
 /* The same, without the ranks after an engine's first. The body may retire the engine. */
@@ -71,7 +71,7 @@ struct fleet {
     FLEET_EACH (worker, fleet)                                                                     \
         if (upstream_is_engine(worker))
 
-/* NULL when out of memory. Close it, let the loop finish, then free it. */
+/* Null when out of memory. Close it, let the loop finish, then free it. */
 struct fleet *fleet_new(uv_loop_t *control, const struct config *config);
 void fleet_close(struct fleet *fleet);
 void fleet_free(struct fleet *fleet);
@@ -103,7 +103,7 @@ bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct
                       unsigned salted_apis);
 /* Has /v1/models describe these models as `listed` does, from a worker that has just started. */
 void fleet_describe_models(struct fleet *fleet, const struct jvalue *listed);
-/* One that is in no list and has no name. NULL when out of memory. */
+/* One that is in no list and has no name. Null when out of memory. */
 struct model *fleet_new_model(struct fleet *fleet, size_t name_bytes);
 
 /* Call when the route has sent the request, or has released it. */

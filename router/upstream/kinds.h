@@ -27,12 +27,12 @@ struct engine_facts {
 
 /* By the `owned_by` of its /v1/models. */
 enum upstream_kind upstream_kind_of(struct str owner);
-/* NULL for UPSTREAM_OTHER. */
+/* Null for UPSTREAM_OTHER. */
 const char *upstream_kind_name(enum upstream_kind kind);
 
-/* The pages that may have its facts, the newest first, ending in NULL. */
+/* The pages that may have its facts, the newest first, ending in null. */
 const char *const *upstream_facts_paths(enum upstream_kind kind);
-/* `page` may be NULL. */
+/* `page` may be null. */
 struct engine_facts upstream_read_facts(const struct jvalue *page);
 
 /* A bit for each `enum api` on which it keeps apart the caches of different salts. Engines ignore

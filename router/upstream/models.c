@@ -14,7 +14,7 @@ struct model *fleet_model(const struct fleet *fleet, struct str name)
         if (str_equal(model->name, name))
             return model;
     }
-    return NULL;
+    return nullptr;
 }
 
 /* SGLang names an adapter BASE:ADAPTER, and lists it as ADAPTER. */
@@ -59,13 +59,13 @@ struct model *fleet_new_model(struct fleet *fleet, size_t name_bytes)
     bool strict = config_isolates(fleet->config) && fleet->config->isolation == ISOLATION_STRICT;
     struct model *model = calloc(1, sizeof *model + name_bytes);
     if (!model)
-        return NULL;
+        return nullptr;
     list_init(&model->link);
     for (enum api api = 0; api < API_COUNT; api++) {
         if ((api == API_NONE || (strict && api_prefills(api))) &&
             !(model->groups[api] = route_group_new(fleet->route))) {
             model_free(model);
-            return NULL;
+            return nullptr;
         }
     }
     return model;
@@ -75,12 +75,12 @@ static struct model *add_model(struct fleet *fleet, const struct jvalue *listed,
 {
     struct model *model = fleet_new_model(fleet, name.len);
     if (!model)
-        return NULL;
+        return nullptr;
     model->name = (struct str){memcpy(model + 1, name.data, name.len), name.len};
     list_append(&fleet->models, &model->link);
     if (!(model->listing = listing_of(listed, name))) {
         model_free(model);
-        return NULL;
+        return nullptr;
     }
     return model;
 }
@@ -89,7 +89,7 @@ void fleet_describe_models(struct fleet *fleet, const struct jvalue *listed)
 {
     JVALUE_EACH (entry, listed) {
         struct model *model = fleet_model(fleet, jvalue_text(jvalue_get(entry, "id")));
-        char *listing = model ? listing_of(entry, model->name) : NULL;
+        char *listing = model ? listing_of(entry, model->name) : nullptr;
         if (listing) {
             free(model->listing);
             model->listing = listing;
@@ -135,8 +135,8 @@ bool fleet_set_models(struct fleet *fleet, struct upstream *worker, const struct
         return false;
     unsigned before = worker->salted_apis | 1u << API_NONE, after = salted_apis | 1u << API_NONE;
     size_t count = 0, room = listed ? MIN(listed->count, (size_t)MODELS_PER_WORKER_MAX) : 0;
-    struct model **models = room ? calloc(room, sizeof *models) : NULL;
-    JVALUE_EACH (entry, models ? listed : NULL) {
+    struct model **models = room ? calloc(room, sizeof *models) : nullptr;
+    JVALUE_EACH (entry, models ? listed : nullptr) {
         struct str name = jvalue_text(jvalue_get(entry, "id"));
         if (!name.len || count == room)
             continue;

@@ -11,7 +11,7 @@
 #include "router/upstream/sharing.h"
 
 /* A worker that is down is asked more often, so that it rejoins soon after it starts. */
-#define DOWN_INTERVAL_US (250 * MILLISECOND_US)
+constexpr int64_t DOWN_INTERVAL_US = 250 * MILLISECOND_US;
 
 struct monitor {
     struct router *router;
@@ -23,7 +23,7 @@ struct monitor {
     int64_t probe_due_us, scrape_due_us;
     double start_time;
     struct buf models_page;         /* the last good one */
-    const char *const *facts_paths; /* those still to try; NULL until it is asked after a start */
+    const char *const *facts_paths; /* those still to try; null until it is asked after a start */
     enum feature prefix_caching;    /* as its metrics last had it */
     enum feature queue_metrics;     /* likewise */
     size_t scraped_ranks;           /* kept through scrapes that fail */
@@ -114,7 +114,7 @@ static void on_metrics(struct http_get *scrape)
 
     if (metrics.start_time && monitor->start_time && metrics.start_time != monitor->start_time) {
         note_restart(monitor);
-        monitor->facts_paths = NULL;
+        monitor->facts_paths = nullptr;
     }
     if (metrics.start_time)
         monitor->start_time = metrics.start_time;
@@ -180,7 +180,7 @@ static void fail_probe(struct monitor *monitor)
                   refuses_key(probe->status) ? "; give its key with --worker-key-file" : "");
     error_wrap(&problem, "GET %.*s", STR_FMT(probe->fetch.target));
 
-    monitor->facts_paths = NULL;
+    monitor->facts_paths = nullptr;
     /* Our own shortage says nothing of a worker, unless it is of ports towards that one. */
     if (monitor->was_passing && http_failure_is_shortage(probe->status) &&
         probe->status != UV_EADDRNOTAVAIL) {
@@ -225,7 +225,7 @@ static void on_facts(struct http_get *probe)
         fail_probe(monitor); /* whether it honours salts depends on its version */
     } else {
         if (failed || refuses_key(probe->status))
-            monitor->facts_paths = NULL;
+            monitor->facts_paths = nullptr;
         if (!failed)
             monitor->worker->facts = upstream_read_facts(parse(monitor, &probe->body));
         pass_probe(monitor);
@@ -245,8 +245,8 @@ static void on_models(struct http_get *probe)
         upstream_kind_of(jvalue_text(jvalue_get(jvalue_first(listed), "owned_by")));
     if (kind != engine->kind) {
         engine->kind = kind;
-        engine->facts = (struct engine_facts){0};
-        monitor->facts_paths = NULL;
+        engine->facts = (struct engine_facts){};
+        monitor->facts_paths = nullptr;
         monitor->facts_status = 0;
     }
     buf_clear(&monitor->models_page);

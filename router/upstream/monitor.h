@@ -5,18 +5,18 @@
 
 #include "router/router.h"
 
-#define MONITOR_TICK_US (50 * MILLISECOND_US)
+constexpr int64_t MONITOR_TICK_US = 50 * MILLISECOND_US;
 
 /* Sets `worker->monitor`. Returns 0, or -1 when out of memory. */
 int monitor_new(struct router *router, struct upstream *worker);
 
-/* The rest take NULL, the monitor of a further rank. Call this one every MONITOR_TICK_US. */
+/* The rest take null, the monitor of a further rank. Call this one every MONITOR_TICK_US. */
 void monitor_tick(struct monitor *monitor);
 
 /* Whether the first probe has ended, one way or the other. */
 bool monitor_has_probed(const struct monitor *monitor);
 
-/* What it has heard, beyond what routing needs. This one does not take NULL. */
+/* What it has heard, beyond what routing needs. This one does not take null. */
 struct monitor_findings {
     bool key_is_refused;
     enum feature queue_metrics, prefix_caching;

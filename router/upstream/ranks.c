@@ -18,10 +18,10 @@ static struct upstream *add_after(struct router *router, struct upstream *last, 
     struct upstream *engine = last->engine;
     struct upstream *rank = upstream_new(engine->name, engine->pool_count, error);
     if (!rank)
-        return NULL;
+        return nullptr;
     if (upstream_set_server(rank, engine->url.address, &engine->url, error)) {
         upstream_free(rank);
-        return NULL;
+        return nullptr;
     }
     rank->engine = engine;
     rank->rank = last->rank + 1;

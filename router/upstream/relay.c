@@ -6,9 +6,9 @@
 #include "common/clock.h"
 
 enum { QUOTED_BYTES_MAX = 100 };
-#define RETRY_CREDIT_PER_CALL 0.2
+constexpr double RETRY_CREDIT_PER_CALL = 0.2;
 /* Word of a response that another router relayed may still be on its way through Redis. */
-#define RESPONSE_NEWS_US (250 * MILLISECOND_US)
+constexpr int64_t RESPONSE_NEWS_US = 250 * MILLISECOND_US;
 
 void relay_free(struct relay *relay, int status)
 {
@@ -241,7 +241,7 @@ struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api,
 {
     struct relay *relay = malloc(sizeof *relay);
     if (!relay)
-        return NULL;
+        return nullptr;
     *relay = (struct relay){
         .placement = {.request = {.key = &relay->key, .prefills = api_prefills(api)},
                       .inbox = &lane->inbox},
@@ -267,7 +267,7 @@ struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api,
     if (headers->failed) {
         buf_free(headers);
         free(relay);
-        return NULL;
+        return nullptr;
     }
 
     struct str id_line = {headers->data, relay->id_line_len - strlen("\r\n")};

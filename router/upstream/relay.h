@@ -16,7 +16,7 @@
 #include "router/upstream/headers.h"
 
 /* Each call earns a lane a fifth of a retry of an error reply, up to this many. */
-#define RELAY_RETRY_CREDIT_MAX 20.0
+constexpr double RELAY_RETRY_CREDIT_MAX = 20.0;
 
 struct relay {
     /* Filled in by the caller between new and submit. */
@@ -26,7 +26,7 @@ struct relay {
     uint64_t stored_response; /* the id of one that the call refers to, or 0 */
     bool needs_salting;       /* only a worker that honours salts may have it */
     struct splice_plan splices;
-    struct semantic_call *semantic; /* NULL unless the call asks for that cache */
+    struct semantic_call *semantic; /* null unless the call asks for that cache */
 
     struct lane *lane;
     struct http_call *call;
@@ -58,7 +58,7 @@ struct relay {
     struct trail trail;
 };
 
-/* `caller` is NULL without API keys. NULL when out of memory. */
+/* `caller` is null without API keys. Null when out of memory. */
 struct relay *relay_new(struct lane *lane, struct http_call *call, enum api api,
                         const struct api_key *caller);
 void relay_submit(struct relay *relay);

@@ -13,7 +13,7 @@ const struct response_owner *responses_find(const struct responses *responses, u
     for (size_t i = 0; i < RESPONSE_WAYS; i++)
         if (set[i].id == id)
             return &set[i];
-    return NULL;
+    return nullptr;
 }
 
 void responses_add(struct responses *responses, const struct response_owner *owner)

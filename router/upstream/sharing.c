@@ -8,7 +8,7 @@
 
 enum { TICK_MS = 10, OUTBOX_BYTES_MAX = 8 * 1024 * 1024 };
 enum { OWN_RESPONSES_MAX = 65536, RETOLD_PER_TICK = 256 };
-#define IDLE_UPDATE_US (LEASE_US / 4)
+constexpr int64_t IDLE_UPDATE_US = LEASE_US / 4;
 
 /* What the lanes have sent since the last update. */
 struct outbox {
@@ -222,7 +222,7 @@ struct sharing *sharing_start(struct router *router, struct error *error)
     struct sharing *sharing = calloc(1, sizeof *sharing);
     if (!sharing) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     struct affinity *affinity = &sharing->affinity;
     sharing->fleet = router->fleet;
@@ -235,7 +235,7 @@ struct sharing *sharing_start(struct router *router, struct error *error)
                        router->config.redis_password_file, error)) {
         error_wrap(error, "--redis");
         sharing_free(sharing);
-        return NULL;
+        return nullptr;
     }
     uv_async_init(&router->loop, &sharing->wake, on_wake);
     uv_timer_init(&router->loop, &sharing->tick);
@@ -249,8 +249,8 @@ void sharing_stop(struct sharing *sharing)
         return;
     publish(sharing);
     affinity_stop(&sharing->affinity);
-    uv_close((uv_handle_t *)&sharing->tick, NULL);
-    uv_close((uv_handle_t *)&sharing->wake, NULL);
+    uv_close((uv_handle_t *)&sharing->tick, nullptr);
+    uv_close((uv_handle_t *)&sharing->wake, nullptr);
 }
 
 void sharing_free(struct sharing *sharing)

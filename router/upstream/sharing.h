@@ -1,10 +1,10 @@
 /* Joins the fleet to the other routers through Redis, on the control thread. A request never waits
- * for it. Every function takes NULL, for a router without Redis. */
+ * for it. Every function takes null, for a router without Redis. */
 #pragma once
 
 #include "router/router.h"
 
-/* NULL with `error` set. Stop it, let the loop finish, then free it. */
+/* Null with `error` set. Stop it, let the loop finish, then free it. */
 struct sharing *sharing_start(struct router *router, struct error *error);
 void sharing_stop(struct sharing *sharing);
 void sharing_free(struct sharing *sharing);

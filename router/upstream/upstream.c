@@ -37,7 +37,7 @@ static int name_worker(struct upstream *worker, struct error *error)
     for (char *c = url->authority; *c; c++)
         *c = (char)tolower((unsigned char)*c);
     if (asprintf(&worker->name, "%s://%s%s", url->scheme, url->authority, url->path) < 0) {
-        worker->name = NULL;
+        worker->name = nullptr;
         return error_set(error, "out of memory");
     }
     upstream_set_identity(worker, XXH3_64bits(worker->name, strlen(worker->name)));
@@ -49,13 +49,13 @@ struct upstream *upstream_new(const char *url, size_t lanes, struct error *error
     struct upstream *worker = calloc(1, sizeof *worker + lanes * sizeof *worker->pools);
     if (!worker) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     worker->engine = worker;
     worker->pool_count = lanes;
     if (url_parse(&worker->url, url, "http", "80", error) || name_worker(worker, error)) {
         upstream_free(worker);
-        return NULL;
+        return nullptr;
     }
     return worker;
 }

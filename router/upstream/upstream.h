@@ -54,18 +54,18 @@ struct upstream {
         uncounted_hits; /* replies since then that should have had a hit, and gave no count */
 
     /* The control thread's. */
-    struct monitor *monitor; /* owned, and stopped before it is freed; NULL for a further rank */
+    struct monitor *monitor; /* owned, and stopped before it is freed; null for a further rank */
     bool is_listed;
     struct upstream *next_rank;
     struct engine_facts facts;
-    const struct source *source; /* that discovered it; NULL for one given by --worker */
+    const struct source *source; /* that discovered it; null for one given by --worker */
     bool is_found;               /* by the latest round of discovery */
 
     size_t pool_count;
     struct http_pool pools[]; /* one for each lane, which sets it up on first use */
 };
 
-/* NULL with `error` set. */
+/* Null with `error` set. */
 struct upstream *upstream_new(const char *url, size_t lanes, struct error *error);
 void upstream_free(struct upstream *worker);
 

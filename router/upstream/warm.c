@@ -16,7 +16,7 @@ static int read_source(struct warm_source *source, const struct credentials *cre
     struct warm_file *file = warm_file_load(source->path, error);
     if (!file)
         return -1;
-    if (warm_file_check_tenants(file, credentials->key_count ? credentials : NULL, error)) {
+    if (warm_file_check_tenants(file, credentials->key_count ? credentials : nullptr, error)) {
         warm_file_release(file);
         return error_wrap(error, "%s", source->path);
     }
@@ -36,7 +36,7 @@ int warm_source_open(struct warm_source *source, const struct credentials *crede
 void warm_source_close(struct warm_source *source)
 {
     warm_file_release(source->file);
-    source->file = NULL;
+    source->file = nullptr;
 }
 
 static void refresh_source(struct warm_source *source, const struct credentials *credentials)
@@ -64,7 +64,7 @@ static struct upstream *find_rank(const struct warm_replay *replay)
     UPSTREAM_EACH_RANK (rank, replay->engine)
         if (rank->rank == replay->rank)
             return rank;
-    return NULL;
+    return nullptr;
 }
 
 /* Whether the router would send this engine such a call. */
@@ -92,7 +92,7 @@ static int prepare_call(struct warm_replay *replay, struct error *error)
     const struct api_key *caller = replay->walk.caller;
     struct jreader *reader = replay->router->jreader;
     struct buf *text = &replay->body;
-    struct splice_plan plan = {0};
+    struct splice_plan plan = {};
     struct salt salt;
     buf_clear(text);
     buf_put(text, buf_str(&prefix->body));
@@ -157,7 +157,7 @@ static void on_reply(struct http_get *call)
 
 static void start_call(struct warm_replay *replay)
 {
-    struct buf headers = {0};
+    struct buf headers = {};
     buf_put(&headers, HTTP_TYPE_JSON);
     buf_put(&headers, buf_str(&replay->credentials->worker_key_header));
     if (replay->walk.prefix->api == API_MESSAGES)
@@ -192,8 +192,8 @@ void warm_stop(struct warm_replay *replay)
     credentials_release(replay->credentials);
     buf_free(&replay->body);
     key_free(&replay->key);
-    replay->file = NULL;
-    replay->credentials = NULL;
+    replay->file = nullptr;
+    replay->credentials = nullptr;
     replay->owed = false;
 }
 
@@ -245,14 +245,14 @@ static void begin(struct warm_replay *replay)
     if (router->phase == ROUTER_STARTING)
         hold_back(replay, false);
     if (warm_walk_begin(&replay->walk, replay->file,
-                        config_isolates(&router->config) ? replay->credentials : NULL))
+                        config_isolates(&router->config) ? replay->credentials : nullptr))
         finish(replay, true);
 }
 
 void warm_init(struct warm_replay *replay, struct warm_source *source, struct router *router,
                struct upstream *engine, struct http_pool *pool)
 {
-    *replay = (struct warm_replay){source, router, engine, pool, .owed = source->path != NULL};
+    *replay = (struct warm_replay){source, router, engine, pool, .owed = source->path != nullptr};
     engine->is_warming = replay->owed;
 }
 
@@ -268,7 +268,7 @@ void warm_again(struct warm_replay *replay)
 bool warm_is_pending(const struct warm_replay *replay)
 {
     if (!replay->owed)
-        return replay->file != NULL;
+        return replay->file != nullptr;
     struct fleet *fleet = replay->router->fleet;
     int64_t now_us = fleet_lock(fleet);
     bool passing = replay->engine->health.passing;

@@ -29,7 +29,7 @@ struct warm_source {
     int64_t checked_us;
 };
 
-/* Fill in the first three, with a NULL path for none. */
+/* Fill in the first three, with a null path for none. */
 int warm_source_open(struct warm_source *source, const struct credentials *credentials,
                      struct error *error);
 void warm_source_close(struct warm_source *source);
@@ -42,7 +42,7 @@ struct warm_replay {
     bool owed;
     uint64_t version; /* of the source, when the last replay began */
 
-    struct warm_file *file; /* NULL unless it is replaying */
+    struct warm_file *file; /* null unless it is replaying */
     struct credentials *credentials;
     struct warm_walk walk;
     unsigned rank;

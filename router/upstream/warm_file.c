@@ -79,13 +79,13 @@ struct warm_file *warm_file_parse(struct str text, struct error *error)
     if (!result)
         return file;
     warm_file_release(file);
-    return NULL;
+    return nullptr;
 }
 
 struct warm_file *warm_file_load(const char *path, struct error *error)
 {
-    struct buf text = {0};
-    struct warm_file *file = NULL;
+    struct buf text = {};
+    struct warm_file *file = nullptr;
     if (!buf_read_file(&text, path, error) && !(file = warm_file_parse(buf_str(&text), error)))
         error_wrap(error, "%s", path);
     buf_free(&text);
@@ -124,7 +124,7 @@ static const struct api_key *find_caller(const struct warm_walk *walk, struct st
     const struct api_key *wanted = &(struct api_key){.tenant = tenant};
     const struct api_key **found =
         bsearch(&wanted, walk->callers, walk->caller_count, sizeof *found, compare_tenants);
-    return found ? *found : NULL;
+    return found ? *found : nullptr;
 }
 
 int warm_walk_begin(struct warm_walk *walk, const struct warm_file *file,
@@ -166,7 +166,7 @@ bool warm_walk_next(struct warm_walk *walk)
 void warm_walk_end(struct warm_walk *walk)
 {
     free(walk->callers);
-    *walk = (struct warm_walk){0};
+    *walk = (struct warm_walk){};
 }
 
 int warm_file_check_tenants(const struct warm_file *file, const struct credentials *credentials,

@@ -19,27 +19,27 @@ struct warm_file {
     size_t count;
 };
 
-/* Each returns NULL with an error that names the bad line. */
+/* Each returns null with an error that names the bad line. */
 struct warm_file *warm_file_load(const char *path, struct error *error);
 struct warm_file *warm_file_parse(struct str text, struct error *error);
 struct warm_file *warm_file_hold(struct warm_file *file);
 void warm_file_release(struct warm_file *file);
 
-/* Fails at the first line whose tenant has no key. With NULL `credentials` any tenant will do. */
+/* Fails at the first line whose tenant has no key. With null `credentials` any tenant will do. */
 int warm_file_check_tenants(const struct warm_file *file, const struct credentials *credentials,
                             struct error *error);
 
 /* Goes through a file in order, and through each prefix's tenants, which have a cache each. */
 struct warm_walk {
     const struct warm_prefix *prefix;
-    const struct api_key *caller; /* one of that tenant's keys; NULL without tenants */
+    const struct api_key *caller; /* one of that tenant's keys; null without tenants */
 
     const struct warm_file *file;
     const struct api_key **callers;
     size_t caller_count, next_prefix, next_caller;
 };
 
-/* Borrows both; `credentials` is NULL without tenants. Returns 0, or -1 when out of memory. */
+/* Borrows both; `credentials` is null without tenants. Returns 0, or -1 when out of memory. */
 int warm_walk_begin(struct warm_walk *walk, const struct warm_file *file,
                     const struct credentials *credentials);
 /* Sets `prefix` and `caller`. False at the end. */

@@ -28,7 +28,7 @@ UNIT_TEST(every_workload_fits_any_context)
         assert_int_equal(workload_generate(&workload, kind, random, 1, &error), 0);
         assert_true(body_fit(&workload, &cost, context, &error) > 0);
         for (size_t request = 0; request < workload.request_count; request += 7) {
-            struct buf text = {0};
+            struct buf text = {};
             body_write(&text, &workload, request, &(struct body_style){.model = STR("m")});
             assert_true(tokens_of(jreader_borrow(reader, &text, &error)) <= context);
             buf_free(&text);
@@ -52,7 +52,7 @@ UNIT_TEST(any_bytes_become_text_that_json_takes)
         for (char *quote; (quote = strpbrk(text, "\"\\"));)
             *quote = '.';
 
-        struct buf json = {0};
+        struct buf json = {};
         struct error error;
         buf_printf(&json, "[\"%s\"]", text);
         assert_non_null(jreader_borrow(reader, &json, &error));
@@ -68,5 +68,5 @@ int main(void)
         cmocka_unit_test(every_workload_fits_any_context),
         cmocka_unit_test(any_bytes_become_text_that_json_takes),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -7,7 +7,7 @@
  * 20 to 60 s apart; the rest look the same, and never come back. */
 static struct workload conversations_among_one_offs(void)
 {
-    struct workload workload = {0};
+    struct workload workload = {};
     uint64_t random = 1;
     uint32_t system = workload_add_passage(&workload, PASSAGE_ROOT, 0, 200, PASSAGE_SYSTEM);
     for (int64_t i = 0; i < 3000; i++) {
@@ -50,5 +50,5 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(live_conversations_outlast_one_offs_in_either_tier)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

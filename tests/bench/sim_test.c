@@ -93,7 +93,7 @@ UNIT_TEST(bursts_are_four_times_as_busy_at_the_same_mean_rate)
             &workload, (struct workload_request){i * 2 * SECOND_US / 15 + 1000, passage, 1, false});
     struct arrivals arrivals;
     assert_int_equal(arrivals_init(&arrivals, &workload, (struct pace){2, 1}), 0);
-    int counts[2 * BURST_PERIOD_S] = {0};
+    int counts[2 * BURST_PERIOD_S] = {};
     for (int64_t due_us; (due_us = arrivals_due_us(&arrivals)) != INT64_MAX;
          arrivals_take(&arrivals))
         counts[due_us / SECOND_US]++;
@@ -135,5 +135,5 @@ int main(void)
         cmocka_unit_test(bursts_are_four_times_as_busy_at_the_same_mean_rate),
         cmocka_unit_test(the_capacity_search_finds_the_edge_from_either_side),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (trace_parse(&workload, (struct str){(const char *)data, size}, &error))
         return 0;
     workload_fit(&workload, 4096);
-    struct key key = {0};
+    struct key key = {};
     for (size_t i = 0; i < workload.request_count; i++) {
         int32_t tokens[4096];
         assert(workload_prompt_tokens(&workload, i) + workload.requests[i].output_tokens <=

@@ -80,7 +80,7 @@ UNIT_TEST(bad_input_is_named)
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct workload workload;
-        struct error error = {0};
+        struct error error = {};
         CHECK(trace_parse(&workload, str_from(cases[i].text), &error) &&
                   strstr(error.message, cases[i].message),
               "case %zu: %s", i, error.message);
@@ -94,5 +94,5 @@ int main(void)
         cmocka_unit_test(an_agent_plays_its_sub_agents_and_ends_at_the_context),
         cmocka_unit_test(bad_input_is_named),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

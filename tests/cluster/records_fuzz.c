@@ -5,9 +5,8 @@
 
 static struct buf last_packed;
 
-static void on_holding(struct records_reader *reader, const struct holding *holding)
+static void on_holding(struct records_reader *, const struct holding *holding)
 {
-    (void)reader;
     for (size_t i = 0; i < holding->count; i++)
         assert(holding->blocks[i].end > (i ? holding->blocks[i - 1].end : 0));
     buf_clear(&last_packed);
@@ -29,8 +28,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct str bytes = {(const char *)data, size};
     records_read_update(&reader, bytes);
     if (records_read_holding(&reader, bytes)) {
-        struct buf first = last_packed, update = {0};
-        last_packed = (struct buf){0};
+        struct buf first = last_packed, update = {};
+        last_packed = (struct buf){};
         records_pack_update(&update, 2, &(struct shared_load){.worker = 3, .in_flight = 4}, 1);
         records_add_to_update(&update, buf_str(&first));
         bool valid = records_read_update(&reader, buf_str(&update));

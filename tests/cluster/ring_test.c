@@ -13,7 +13,7 @@ static uint32_t owner(const struct ring *ring, uint64_t key)
 
 static struct ring ring_of(uint32_t members, bool reversed)
 {
-    struct ring ring = {0};
+    struct ring ring = {};
     for (uint32_t i = 0; i < members; i++) {
         uint32_t member = reversed ? members - 1 - i : i;
         assert_int_equal(ring_add(&ring, member, 1000 + member), 0);
@@ -48,7 +48,7 @@ UNIT_TEST(only_the_keys_of_a_member_that_leaves_move)
 UNIT_TEST(the_bound_holds_when_every_key_is_the_same)
 {
     struct ring ring = ring_of(MEMBERS, false);
-    int loads[MEMBERS] = {0};
+    int loads[MEMBERS] = {};
     for (int total = 0; total < 1000; total++) {
         size_t position = ring_find(&ring, UINT64_MAX);
         uint32_t member = ring_step(&ring, &position);
@@ -66,5 +66,5 @@ int main(void)
         cmocka_unit_test(only_the_keys_of_a_member_that_leaves_move),
         cmocka_unit_test(the_bound_holds_when_every_key_is_the_same),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -75,7 +75,7 @@ static void put_random_object(struct buf *text, uint64_t *random, int depth)
 UNIT_TEST(a_skim_finds_every_value_where_a_full_read_does)
 {
     struct jreader *skimmer = jreader_new();
-    struct buf text = {0};
+    struct buf text = {};
     size_t known_shortest = 0;
     for (uint64_t seed = 0; seed < 3000; seed++) {
         uint64_t random = seed;
@@ -123,7 +123,7 @@ UNIT_TEST(broken_documents_are_refused)
 
 static bool reads_nested(size_t depth)
 {
-    struct buf text = {0};
+    struct buf text = {};
     for (size_t i = 0; i < 2 * depth; i++)
         buf_put(&text, i < depth ? STR("[") : STR("]"));
     bool read = jreader_borrow(reader, &text, &error);
@@ -151,7 +151,7 @@ int main(void)
         cmocka_unit_test(nesting_has_a_limit_that_is_named),
     };
     reader = jreader_new();
-    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    int failed = cmocka_run_group_tests(tests, nullptr, nullptr);
     jreader_free(reader);
     return failed;
 }

@@ -17,7 +17,7 @@ static void put_escaped(struct buf *out, int32_t code, uint64_t *random)
 static void put_shortest(struct buf *out, int32_t code)
 {
     static const char codes[] = "\b\t\n\f\r\"\\", letters[] = "btnfr\"\\";
-    const char *at = code && code < 0x80 ? strchr(codes, code) : NULL;
+    const char *at = code && code < 0x80 ? strchr(codes, code) : nullptr;
     utf8proc_uint8_t bytes[4];
     if (at)
         buf_printf(out, "\\%c", letters[at - codes]);
@@ -32,7 +32,7 @@ UNIT_TEST(every_spelling_of_a_text_gives_the_same)
     static const int32_t codes[] = {'a',  'u', '/',  '\\', '"',    '\n',
                                     '\b', 0,   0x1b, 0xe9, 0x65e5, 0x1f600};
     uint64_t random = 1;
-    struct buf varied = {0}, shortest = {0}, scratch = {0};
+    struct buf varied = {}, shortest = {}, scratch = {};
     for (int round = 0; round < 20000; round++) {
         buf_clear(&varied);
         buf_clear(&shortest);
@@ -60,7 +60,7 @@ UNIT_TEST(broken_escapes_stay)
 {
     static const char *const cases[] = {"\\ud83d", "\\ude00\\ud83d.", "\\u12", "\\u00zz", "\\x",
                                         "a\\"};
-    struct buf scratch = {0};
+    struct buf scratch = {};
     for (size_t i = 0; i < COUNT(cases); i++)
         CHECK(str_is(jspell_shortest(str_from(cases[i]), &scratch), cases[i]), "%s", cases[i]);
     buf_free(&scratch);
@@ -72,5 +72,5 @@ int main(void)
         cmocka_unit_test(every_spelling_of_a_text_gives_the_same),
         cmocka_unit_test(broken_escapes_stay),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

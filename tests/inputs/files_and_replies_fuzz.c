@@ -70,7 +70,7 @@ static void use_state(const struct flows *flows, struct roster *roster)
     struct flow flow;
     if (!flows_find(flows, hash, &flow) && flows_add(flows, hash, chosen, TH_ACK, 1))
         assert(flows_find(flows, hash, &flow) && flow_backend(&flow) == chosen);
-    flows_count(flows, 1, (uint32_t[FLOWS_BACKENDS]){0});
+    flows_count(flows, 1, (uint32_t[FLOWS_BACKENDS]){});
 }
 
 /* The tables that the input spells get a true checksum. What is left of it then damages the file:
@@ -156,11 +156,11 @@ static void put_reply(struct buf *out, struct str request)
 static void *run_server(void *unused)
 {
     static char request[64 * KIB];
-    for (int peer; (peer = accept(server.listener, NULL, NULL)) >= 0; close(peer)) {
+    for (int peer; (peer = accept(server.listener, nullptr, nullptr)) >= 0; close(peer)) {
         ssize_t len = read(peer, request, sizeof request);
         if (len <= 0)
             continue;
-        struct buf reply = {0};
+        struct buf reply = {};
         put_reply(&reply, (struct str){request, (size_t)len});
         send(peer, reply.data, reply.len, 0);
         buf_free(&reply);
@@ -180,7 +180,8 @@ static void start_server(void)
     address_parse(&address, "127.0.0.1:0", &error);
     server.listener = address_bind_shared(&address, &error);
     int failed = server.listener < 0 || fcntl(server.listener, F_SETFL, 0) ||
-                 listen(server.listener, 8) || pthread_create(&thread, NULL, run_server, NULL);
+                 listen(server.listener, 8) ||
+                 pthread_create(&thread, nullptr, run_server, nullptr);
     assert(!failed);
     snprintf(server.url, sizeof server.url, "http://%s", address_format(&address, text));
 }
@@ -233,7 +234,7 @@ static void read_hub_ref(struct str input)
 /* The hub's reply is fixed, since its client would follow a redirect to any host. */
 static void read_hub_token(struct str input)
 {
-    struct buf snapshot = {0};
+    struct buf snapshot = {};
     put_file("token", input);
     serve(STR("401 No\n\r\n"));
     int failed = hub_resolve("owner/name", &snapshot, &error);
@@ -242,7 +243,7 @@ static void read_hub_token(struct str input)
     /* It is the last header, and adds no other. */
     pthread_mutex_lock(&server.lock);
     const char *header = strstr(buf_cstr(&server.request), "Authorization:");
-    const char *end = header ? strpbrk(header, "\r\n") : NULL;
+    const char *end = header ? strpbrk(header, "\r\n") : nullptr;
     assert(!end || str_starts(STR("\r\n\r\n"), end));
     buf_clear(&server.request);
     pthread_mutex_unlock(&server.lock);
@@ -263,7 +264,7 @@ static void assert_printable(struct str text)
     free(copy);
 }
 
-/* `words` end in NULL. */
+/* `words` end in null. */
 static void run_verb(int (*verb)(int argc, char **argv), char **words, struct str script)
 {
     int count = 0;
@@ -285,21 +286,21 @@ static void run_verb(int (*verb)(int argc, char **argv), char **words, struct st
 
 static void read_status(struct str input)
 {
-    run_verb(verb_status, (char *[]){"status", "--admin", server.url, NULL}, input);
-    run_verb(verb_status, (char *[]){"status", "--admin", server.url, "--json", NULL}, input);
+    run_verb(verb_status, (char *[]){"status", "--admin", server.url, nullptr}, input);
+    run_verb(verb_status, (char *[]){"status", "--admin", server.url, "--json", nullptr}, input);
 }
 
 static void read_demo(struct str input)
 {
-    run_verb(verb_demo, (char *[]){"demo", "--url", server.url, NULL}, input);
+    run_verb(verb_demo, (char *[]){"demo", "--url", server.url, nullptr}, input);
 }
 
 static void read_turns(struct str input)
 {
-    char *form = input.len % 2 ? "--json" : NULL;
+    char *form = input.len % 2 ? "--json" : nullptr;
     run_verb(verb_turns,
              (char *[]){"turns", "--url", server.url, "--admin", server.url, "--turns=2",
-                        "--prefix-tokens=1", form, NULL},
+                        "--prefix-tokens=1", form, nullptr},
              input);
 }
 
@@ -333,9 +334,8 @@ static void read_endpoint(struct str input)
     endpoint_close(endpoint);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)status, (void)kind, (void)walk;
     return remove(path);
 }
 

@@ -22,12 +22,12 @@ static uv_loop_t loop;
 
 static void read_url(struct str input)
 {
-    struct buf text = {0};
+    struct buf text = {};
     buf_put(&text, input);
     address_check_form(buf_cstr(&text), &error);
 
-    struct redis_server redis = {0};
-    if (!redis_server_parse(&redis, buf_cstr(&text), NULL, &error))
+    struct redis_server redis = {};
+    if (!redis_server_parse(&redis, buf_cstr(&text), nullptr, &error))
         assert(redis.database >= 0);
     redis_server_free(&redis);
 
@@ -60,13 +60,13 @@ static void read_model_lists(struct str input)
             assert(jreader_parse(reader, str_from(model->listing), &error));
         }
     }
-    fleet_set_models(fleet, worker, NULL, 0);
+    fleet_set_models(fleet, worker, nullptr, 0);
     assert(list_empty(&fleet->models));
 }
 
 static void read_workers_page(struct str input)
 {
-    struct findings findings = {0};
+    struct findings findings = {};
     findings_gather(&findings, jreader_parse(reader, input, &error));
     for (size_t i = 0; i < findings.count; i++)
         assert(!str_contains(buf_str(&findings.items[i].what), "\033") &&
@@ -85,23 +85,21 @@ static void read_hub_headers(struct str input)
 
 /* ---- Redis ---- */
 
-static void on_holding(struct records_reader *records, const struct holding *holding)
+static void on_holding(struct records_reader *, const struct holding *holding)
 {
-    (void)records;
     assert(holding->count || holding->response);
 }
 
-static void on_loads(struct records_reader *records, uint64_t router,
-                     const struct shared_load *loads, size_t count)
+static void on_loads(struct records_reader *records, uint64_t router, const struct shared_load *,
+                     size_t)
 {
-    (void)loads, (void)count;
     assert(router != records->own_router);
 }
 
 static void on_up(struct affinity *affinity)
 {
     affinity_load_tables(affinity, 1);
-    affinity_publish(affinity, &(struct holding){.worker = 1, .response = 1}, 1, NULL, 0);
+    affinity_publish(affinity, &(struct holding){.worker = 1, .response = 1}, 1, nullptr, 0);
 }
 
 static int listen_as_redis(char *url, size_t url_bytes)
@@ -123,12 +121,12 @@ static void read_redis(struct str input)
     static int listener;
     listener = *url ? listener : listen_as_redis(url, sizeof url);
     struct affinity affinity = {.reader = {on_holding, on_loads, .own_router = 1}, .on_up = on_up};
-    int failed = affinity_start(&affinity, &loop, url, NULL, &error);
+    int failed = affinity_start(&affinity, &loop, url, nullptr, &error);
     assert(!failed);
     while (!affinity.commands.wire.connected || !affinity.subscription.wire.connected)
         uv_run(&loop, UV_RUN_NOWAIT);
 
-    const int peers[] = {accept(listener, NULL, NULL), accept(listener, NULL, NULL)};
+    const int peers[] = {accept(listener, nullptr, nullptr), accept(listener, nullptr, nullptr)};
     for (size_t turn = 0; input.len; turn++) {
         struct str piece = str_cut(&input, '\f');
         send(peers[turn % 2], piece.data, piece.len, MSG_DONTWAIT);
@@ -158,16 +156,15 @@ static struct path put_file(const char *name, struct str text)
 static void read_secret(struct str input)
 {
     struct path path = put_file("secret", input);
-    struct buf secret = {0};
+    struct buf secret = {};
     if (!secret_read(&secret, path.text, &error))
         assert(secret.len && strcspn(buf_cstr(&secret), "\r\n") == secret.len);
     buf_free(&secret);
     unlink(path.text);
 }
 
-static int visit_shard(void *context, const char *name, struct error *failure)
+static int visit_shard(void *, const char *name, struct error *)
 {
-    (void)context, (void)failure;
     assert(*name && *name != '.' && !strchr(name, '/'));
     return 0;
 }
@@ -175,7 +172,7 @@ static int visit_shard(void *context, const char *name, struct error *failure)
 static void read_shard_index(struct str input)
 {
     struct path path = put_file(CHECKPOINT_INDEX, input);
-    checkpoint_each_shard(folder, visit_shard, NULL, &error);
+    checkpoint_each_shard(folder, visit_shard, nullptr, &error);
     unlink(path.text);
 }
 

@@ -17,7 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct str wire = {(const char *)data, size};
     llhttp_type_t type = str_starts(wire, "HTTP/") ? HTTP_RESPONSE : HTTP_REQUEST;
-    struct buf whole = {0}, split = {0}, body = {0};
+    struct buf whole = {}, split = {}, body = {};
     int status = http_feed(type, wire, 0, &whole);
     int split_status = http_feed(type, wire, size ? data[size - 1] % size : 0, &split);
     assert(!status == !split_status && str_equal(buf_str(&whole), buf_str(&split)));

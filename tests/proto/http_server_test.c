@@ -19,9 +19,8 @@ struct rig {
     char order[CLIENTS + 1];
 };
 
-static bool count_head(struct http_call *call, void *rig)
+static bool count_head(struct http_call *, void *rig)
 {
-    (void)call;
     ((struct rig *)rig)->heads++;
     return true;
 }
@@ -125,5 +124,5 @@ int main(void)
         cmocka_unit_test(calls_that_have_waited_long_enough_go_together),
         cmocka_unit_test(a_call_without_a_body_does_not_wait),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -34,7 +34,7 @@ UNIT_TEST(framing_ignores_read_boundaries)
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         for (size_t cut = 0; cut <= strlen(cases[i].wire); cut++) {
-            struct buf seen = {0};
+            struct buf seen = {};
             int status = http_feed(HTTP_REQUEST, str_from(cases[i].wire), cut, &seen);
             CHECK(status == cases[i].status && !strcmp(buf_cstr(&seen), cases[i].seen),
                   "%s, cut at byte %zu: %d, %s", cases[i].name, cut, status, buf_cstr(&seen));
@@ -45,7 +45,7 @@ UNIT_TEST(framing_ignores_read_boundaries)
 
 static int status_of_head(size_t headers, size_t bytes)
 {
-    struct buf wire = {0}, seen = {0};
+    struct buf wire = {}, seen = {};
     buf_put(&wire, STR(POST));
     for (size_t i = 2; i < headers; i++)
         buf_put(&wire, STR("a: b\r\n"));
@@ -69,7 +69,7 @@ UNIT_TEST(a_header_is_found_by_its_whole_name_and_only_in_its_own_head)
         STR(POST "X-One: 1\r\nX-Ode: 2\r\nx-one: 3\r\nEmpty:\r\n"
                  "Transfer-Encoding: chunked\r\n\r\n0\r\nLate: 4\r\n\r\n" POST "Next: 5\r\n\r\n");
     struct http_parser parser;
-    struct buf body = {0};
+    struct buf body = {};
     http_parser_init(&parser, HTTP_REQUEST);
     assert_int_equal(http_parser_next(&parser, &wire, &body), HTTP_HEAD_DONE);
     assert_int_equal(http_parser_next(&parser, &wire, &body), HTTP_DONE);
@@ -93,7 +93,7 @@ UNIT_TEST(running_out_of_memory_anywhere_in_a_head_is_a_503)
     for (size_t cut = 1; cut < wire.len; cut++) {
         struct str first = {wire.data, cut}, rest = str_skip(wire, cut);
         struct http_parser parser;
-        struct buf body = {0};
+        struct buf body = {};
         http_parser_init(&parser, HTTP_REQUEST);
         assert_int_equal(http_parser_next(&parser, &first, &body), HTTP_MORE);
         parser.text.failed = true;
@@ -111,5 +111,5 @@ int main(void)
         cmocka_unit_test(a_header_is_found_by_its_whole_name_and_only_in_its_own_head),
         cmocka_unit_test(running_out_of_memory_anywhere_in_a_head_is_a_503),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

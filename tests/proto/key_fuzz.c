@@ -7,8 +7,8 @@
 static void check_skimming(struct jreader *reader, struct str json, struct key *key)
 {
     struct error error;
-    struct buf text = {0};
-    struct key skimmed = {0};
+    struct buf text = {};
+    struct key skimmed = {};
     buf_put(&text, json);
     key_build(&skimmed, API_CHAT, jreader_skim(reader, &text, &error));
     const struct jvalue *body = jreader_borrow(reader, &text, &error);
@@ -25,7 +25,7 @@ static void check_skimming(struct jreader *reader, struct str json, struct key *
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct error error;
-    struct key key = {0};
+    struct key key = {};
     struct jreader *reader = jreader_new();
     const struct jvalue *body =
         jreader_parse(reader, (struct str){(const char *)data, size}, &error);

@@ -5,14 +5,14 @@
 /* The cases write ' for ". */
 static struct key key_of(enum api api, const char *json)
 {
-    struct buf text = {0};
+    struct buf text = {};
     for (; *json; json++)
         buf_append(&text, *json == '\'' ? "\"" : json, 1);
     struct error error;
     struct jreader *reader = jreader_new();
     const struct jvalue *body = jreader_borrow(reader, &text, &error);
     CHECK(body, "%s: %s", buf_cstr(&text), error.message);
-    struct key key = {0};
+    struct key key = {};
     assert_int_equal(key_build(&key, api, body), 0);
     jreader_free(reader);
     buf_free(&text);
@@ -29,7 +29,7 @@ static size_t shared_blocks(const struct key *a, const struct key *b)
 
 UNIT_TEST(a_shrunk_outline_is_whole_and_can_grow)
 {
-    struct key_outline outline = {0};
+    struct key_outline outline = {};
     struct key key = {.outline = &outline};
     for (uint32_t count = 200; count <= 1200; count += 1000) {
         while (outline.count < count)
@@ -111,8 +111,8 @@ UNIT_TEST(a_turns_key_is_a_prefix_of_the_next)
 {
     uint64_t random = 1;
     for (int conversation = 0; conversation < 50; conversation++) {
-        struct buf json = {0};
-        struct key before = {0};
+        struct buf json = {};
+        struct key before = {};
         buf_put(&json, STR("{'messages':["));
         for (uint32_t turn = 0; turn < 8; turn++) {
             buf_printf(&json, "{'role':'%s','content':'", turn % 2 ? "assistant" : "user");
@@ -141,7 +141,7 @@ UNIT_TEST(a_turns_key_is_a_prefix_of_the_next)
 
 UNIT_TEST(base64_is_not_weighed_as_text_and_a_batch_is_weighed_whole)
 {
-    struct buf json = {0};
+    struct buf json = {};
     buf_printf(&json, IMAGE("{'type':'image_url','image_url':{'url':'%01000000d'}}"), 0);
     struct key image = key_of(API_CHAT, buf_cstr(&json));
     assert_in_range(image.weight, 1000, 5000);
@@ -160,5 +160,5 @@ int main(void)
         cmocka_unit_test(a_shrunk_outline_is_whole_and_can_grow),
         cmocka_unit_test(base64_is_not_weighed_as_text_and_a_batch_is_weighed_whole),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -6,7 +6,7 @@
 /* Writes out again all that it could read. */
 static void read_in_pieces(struct str wire, size_t piece, struct buf *out)
 {
-    struct kv_events_reader reader = {0};
+    struct kv_events_reader reader = {};
     struct error error;
     enum kv_events_result result = KV_EVENTS_MORE;
     for (size_t at = 0; at < wire.len && result == KV_EVENTS_MORE; at += piece) {
@@ -21,7 +21,7 @@ static void read_in_pieces(struct str wire, size_t piece, struct buf *out)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct str wire = {(const char *)data, size};
-    struct buf whole = {0}, bytewise = {0};
+    struct buf whole = {}, bytewise = {};
     read_in_pieces(wire, size, &whole);
     read_in_pieces(wire, 1, &bytewise);
     assert(str_equal(buf_str(&whole), buf_str(&bytewise)));

@@ -16,7 +16,7 @@ static Warmpath__KvEvents message_of(uint64_t start_id, uint64_t sequence)
 static enum kv_events_result pass(struct kv_events_reader *reader, Warmpath__KvEvents message,
                                   struct error *error)
 {
-    struct buf wire = {0};
+    struct buf wire = {};
     kv_events_write(&wire, &message);
     struct str input = buf_str(&wire);
     enum kv_events_result result = kv_events_next(reader, &input, error);
@@ -29,7 +29,7 @@ UNIT_TEST(messages_ignore_read_boundaries)
     uint64_t hashes[] = {1, UINT64_MAX, 3};
     Warmpath__KvBlocks blocks = WARMPATH__KV_BLOCKS__INIT, *runs[] = {&blocks};
     blocks.hashes = hashes;
-    struct buf wire = {0};
+    struct buf wire = {};
     for (blocks.n_hashes = 1; blocks.n_hashes <= COUNT(hashes); blocks.n_hashes++) {
         Warmpath__KvEvents message = message_of(7, blocks.n_hashes - 1);
         message.blocks = runs;
@@ -38,7 +38,7 @@ UNIT_TEST(messages_ignore_read_boundaries)
     }
 
     for (size_t piece = 1; piece <= wire.len; piece++) {
-        struct kv_events_reader reader = {0};
+        struct kv_events_reader reader = {};
         struct error error;
         size_t seen = 0;
         for (size_t at = 0; at < wire.len; at += piece) {
@@ -62,7 +62,7 @@ UNIT_TEST(a_restart_shows_across_connections)
         uint64_t start_id;
         bool restarted;
     } connections[] = {{5, false}, {5, false}, {6, true}, {6, false}};
-    struct kv_events_reader reader = {0};
+    struct kv_events_reader reader = {};
     struct error error;
     for (size_t i = 0; i < COUNT(connections); i++) {
         for (uint64_t sequence = 0; sequence < 2; sequence++) {
@@ -76,7 +76,7 @@ UNIT_TEST(a_restart_shows_across_connections)
 
 static void expect_bad(Warmpath__KvEvents second, const char *words)
 {
-    struct kv_events_reader reader = {0};
+    struct kv_events_reader reader = {};
     struct error error;
     assert_int_equal(pass(&reader, message_of(1, 0), &error), KV_EVENTS_MESSAGE);
     assert_int_equal(pass(&reader, second, &error), KV_EVENTS_BAD);
@@ -116,5 +116,5 @@ int main(void)
         cmocka_unit_test(a_restart_shows_across_connections),
         cmocka_unit_test(faults_are_named),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -54,7 +54,7 @@ static const struct {
 UNIT_TEST(every_api_is_read_whatever_the_size_of_a_read)
 {
     for (size_t i = 0; i < COUNT(cases); i++) {
-        struct buf wire = {0};
+        struct buf wire = {};
         size_t first_token_at = SIZE_MAX;
         for (const char *c = cases[i].wire; *c; c++) {
             if (*c == '*')
@@ -104,7 +104,7 @@ int main(void)
         cmocka_unit_test(usage_is_found_after_a_megabyte_in_bounded_memory),
     };
     reader = jreader_new();
-    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    int failed = cmocka_run_group_tests(tests, nullptr, nullptr);
     jreader_free(reader);
     return failed;
 }

@@ -44,7 +44,7 @@ static const struct jvalue *read_call(const struct buf *body)
     const struct jvalue *root = jreader_borrow(reader, body, &error);
     if (root)
         return root;
-    struct buf mended = {0};
+    struct buf mended = {};
     buf_put(&mended, str_without_bom(buf_str(body)));
     for (size_t i = 0; i < mended.len; i++) {
         char byte = mended.data[i];
@@ -90,9 +90,9 @@ static struct str answer_to(struct http_head *head, const struct buf *body)
 
 static void serve_one(void)
 {
-    int peer = accept(listener, NULL, NULL);
+    int peer = accept(listener, nullptr, nullptr);
     struct http_parser parser;
-    struct buf body = {0};
+    struct buf body = {};
     char room[READ_BYTES];
     enum http_event event = HTTP_MORE;
     http_parser_init(&parser, HTTP_REQUEST);
@@ -140,7 +140,7 @@ static int dial(const struct sockaddr_storage *address)
 static void check_replies(struct str heard)
 {
     struct http_parser parser;
-    struct buf body = {0};
+    struct buf body = {};
     http_parser_init(&parser, HTTP_RESPONSE);
     for (enum http_event event; (event = http_parser_next(&parser, &heard, &body)) != HTTP_MORE;) {
         assert(event != HTTP_BAD || parser.bad_status == 431);
@@ -153,7 +153,7 @@ static void check_replies(struct str heard)
 
 static void call(const struct sockaddr_storage *address, struct str head, struct str body)
 {
-    struct buf said = {0}, heard = {0};
+    struct buf said = {}, heard = {};
     buf_put(&said, head);
     if (body.len)
         buf_printf(&said, "content-length: %zu\r\n\r\n", body.len);
@@ -186,7 +186,7 @@ static void *run_router(void *unused)
 static void stop_router(void)
 {
     kill(getpid(), SIGTERM);
-    pthread_join(router_thread, NULL);
+    pthread_join(router_thread, nullptr);
 }
 
 static const char *choose_port(struct sockaddr_storage *address, char text[ADDRESS_TEXT_BYTES])
@@ -230,7 +230,7 @@ static void start_router(void)
     configure(worker);
     signal(SIGPIPE, SIG_IGN);
     log_set_level(LOG_LEVEL_ERROR);
-    pthread_create(&router_thread, NULL, run_router, NULL);
+    pthread_create(&router_thread, nullptr, run_router, nullptr);
 
     /* A call waits in the kernel until the router is ready. */
     int client = dial(&front);

@@ -3,7 +3,7 @@
 int http_feed(llhttp_type_t type, struct str wire, size_t cut, struct buf *seen)
 {
     struct http_parser parser;
-    struct buf body = {0};
+    struct buf body = {};
     struct str reads[] = {{wire.data, cut}, str_skip(wire, cut)};
     enum http_event event = HTTP_MORE;
     http_parser_init(&parser, type);

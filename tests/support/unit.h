@@ -20,4 +20,4 @@
         }                                                                                          \
     } while (0)
 
-#define UNIT_TEST(name) static void name(void **state __attribute__((unused)))
+#define UNIT_TEST(name) static void name(void **)

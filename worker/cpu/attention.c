@@ -83,9 +83,8 @@ static void attend_range(void *context, uint32_t index, uint32_t thread)
         merge(cpu, block, &scratch->attention, 1);
 }
 
-static void merge_ranges(void *context, uint32_t index, uint32_t thread)
+static void merge_ranges(void *context, uint32_t index, uint32_t)
 {
-    (void)thread;
     const struct job *job = context;
     merge(job->cpu, &job->cpu->blocks[index], job->cpu->partial_sums + (size_t)index * job->splits,
           job->splits);

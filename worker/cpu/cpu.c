@@ -87,9 +87,8 @@ struct copy_job {
 };
 
 /* Each layer's heads lie apart, so a task can take one of them through all the copies in order. */
-static void copy_head(void *context, uint32_t head, uint32_t thread)
+static void copy_head(void *context, uint32_t head, uint32_t)
 {
-    (void)thread;
     const struct copy_job *job = context;
     const struct backend_limits *limits = &job->cpu->backend.limits;
     size_t floats = kv_page_floats(job->cpu->model->config.head_dim);
@@ -103,10 +102,9 @@ static void copy_head(void *context, uint32_t head, uint32_t thread)
 }
 
 /* Done at once: the same cores would do the work later. */
-static int copy(struct backend *backend, const struct backend_copy *copies, size_t count,
-                int64_t now_us, struct error *error)
+static int copy(struct backend *backend, const struct backend_copy *copies, size_t count, int64_t,
+                struct error *)
 {
-    (void)now_us, (void)error;
     struct cpu *cpu = cpu_of(backend);
     struct copy_job job = {cpu, copies, count};
     team_run(cpu->team, copy_head, &job, cpu->model->config.layers * cpu->model->config.kv_heads);
@@ -114,9 +112,8 @@ static int copy(struct backend *backend, const struct backend_copy *copies, size
     return 0;
 }
 
-static uint64_t copies_done(struct backend *backend, int64_t now_us)
+static uint64_t copies_done(struct backend *backend, int64_t)
 {
-    (void)now_us;
     return cpu_of(backend)->copies_done;
 }
 
@@ -152,7 +149,7 @@ struct backend *cpu_open_with(const struct kernels *kernels, const struct model 
     struct cpu *cpu = calloc(1, sizeof *cpu + threads * sizeof *cpu->samplers);
     if (!cpu) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     cpu->backend = (struct backend){
         .name = "cpu",
@@ -168,7 +165,7 @@ struct backend *cpu_open_with(const struct kernels *kernels, const struct model 
     cpu->threads = threads;
     if (acquire(cpu, error)) {
         cpu_free(&cpu->backend);
-        return NULL;
+        return nullptr;
     }
     model_preload(model);
     log_debug("cpu back end: %u threads, %s kernels", threads, kernels->name);

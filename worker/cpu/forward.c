@@ -13,9 +13,8 @@ struct token_job {
     void (*run)(struct cpu *cpu, size_t token);
 };
 
-static void run_tokens(void *context, uint32_t index, uint32_t thread)
+static void run_tokens(void *context, uint32_t index, uint32_t)
 {
-    (void)thread;
     const struct token_job *job = context;
     size_t first = (size_t)index * TASK_TOKENS, end = MIN(first + TASK_TOKENS, job->cpu->tokens);
     for (size_t token = first; token < end; token++)

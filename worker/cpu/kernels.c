@@ -9,5 +9,5 @@ const struct kernels *kernels_supported(size_t index)
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && index-- == 0)
         return &kernels_avx2;
 #endif
-    return index == 0 ? &kernels_portable : NULL;
+    return index == 0 ? &kernels_portable : nullptr;
 }

@@ -75,7 +75,7 @@ struct kernels {
      * that pack() has laid out. */
     void (*multiply_wide)(const struct product *product, struct scratch *scratch);
     uint32_t wide_tokens;
-    /* Lays out at most `tile_tokens` tokens in as many floats as that many have. NULL if there is
+    /* Lays out at most `tile_tokens` tokens in as many floats as that many have. Null if there is
      * no need. */
     void (*pack)(float *packed, const float *input, uint32_t tokens, uint32_t width);
     uint32_t tile_tokens;
@@ -95,5 +95,5 @@ struct kernels {
 
 extern const struct kernels kernels_avx512, kernels_avx2, kernels_portable;
 
-/* The sets that this processor can run, fastest first, and then NULL. */
+/* The sets that this processor can run, fastest first, and then null. */
 const struct kernels *kernels_supported(size_t index);

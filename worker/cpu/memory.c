@@ -8,7 +8,7 @@
 #include "worker/cpu/cpu.h"
 
 /* Beyond this, a default pool grows only to hold one whole context. */
-#define DEFAULT_POOL_BYTES_MAX (4096 * MIB)
+constexpr size_t DEFAULT_POOL_BYTES_MAX = 4096 * MIB;
 
 /* A default pool takes this fraction of what the weights leave: machines often run two workers. */
 enum { DEFAULT_POOL_DIVISOR = 4, ARRAY_GAP_BYTES = 256 };
@@ -50,7 +50,7 @@ static void *carve(struct cpu *cpu, size_t count, size_t item_bytes)
     size_t start = cpu->memory_bytes, bytes = count * item_bytes;
     cpu->memory_bytes += roundup(bytes, ARRAY_GAP_BYTES) + ARRAY_GAP_BYTES;
     if (!cpu->memory)
-        return NULL;
+        return nullptr;
     char *array = (char *)cpu->memory + start;
     ASAN_POISON_MEMORY_REGION(array + bytes, cpu->memory_bytes - start - bytes);
     return array;
@@ -93,8 +93,8 @@ static void carve_all(struct cpu *cpu)
 int cpu_memory_map(struct cpu *cpu, struct error *error)
 {
     carve_all(cpu);
-    void *memory =
-        mmap(NULL, cpu->memory_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *memory = mmap(nullptr, cpu->memory_bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return error_set(error, "cannot reserve %zu MiB for the KV cache: %s",
                          cpu->memory_bytes / MIB, strerror(errno));

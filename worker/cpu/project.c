@@ -12,9 +12,8 @@ struct job {
     bool wide;
 };
 
-static void pack_tile(void *context, uint32_t index, uint32_t thread)
+static void pack_tile(void *context, uint32_t index, uint32_t)
 {
-    (void)thread;
     const struct job *job = context;
     const struct kernels *kernels = job->cpu->kernels;
     size_t token = (size_t)index * kernels->tile_tokens;

@@ -92,7 +92,7 @@ static void *help(void *argument)
         work(team, (uint32_t)(member - team->members));
         gate_wait(&team->work, has_work, team);
     }
-    return NULL;
+    return nullptr;
 }
 
 struct team *team_new(uint32_t threads, struct error *error)
@@ -100,17 +100,17 @@ struct team *team_new(uint32_t threads, struct error *error)
     struct team *team = calloc(1, sizeof *team + threads * sizeof(struct member));
     if (!team) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     team->work = team->done = (struct gate){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 0};
     for (team->started = 1; team->started < threads; team->started++) {
         struct member *member = &team->members[team->started];
         member->team = team;
-        int failure = pthread_create(&member->thread, NULL, help, member);
+        int failure = pthread_create(&member->thread, nullptr, help, member);
         if (failure) {
             error_set(error, "cannot start %u threads: %s", threads, strerror(failure));
             team_free(team);
-            return NULL;
+            return nullptr;
         }
     }
     return team;
@@ -123,7 +123,7 @@ void team_free(struct team *team)
     team->stopping = true;
     gate_wake(&team->work);
     for (uint32_t i = 1; i < team->started; i++)
-        pthread_join(team->members[i].thread, NULL);
+        pthread_join(team->members[i].thread, nullptr);
     free(team);
 }
 

@@ -11,7 +11,7 @@ struct team;
 /* `thread` is below the team's size, and no two running tasks have the same one. */
 typedef void team_task(void *context, uint32_t index, uint32_t thread);
 
-/* `threads` counts the caller. NULL with `error` set. */
+/* `threads` counts the caller. Null with `error` set. */
 struct team *team_new(uint32_t threads, struct error *error);
 void team_free(struct team *team);
 

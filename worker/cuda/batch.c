@@ -108,7 +108,7 @@ static uint32_t put_in_order(struct placed_span *order, const struct backend_spa
     uint32_t samples = 0;
     for (size_t i = 0; i < count; i++) {
         order[i] = (struct placed_span){&spans[i], samples};
-        samples += spans[i].sampling != NULL;
+        samples += spans[i].sampling != nullptr;
     }
     size_t decodes = 0;
     while (decodes < count && spans[decodes].count == 1)

@@ -1,12 +1,12 @@
 #include "worker/cuda/budget.h"
 
-#define DEFAULT_SHARE 0.9
+constexpr double DEFAULT_SHARE = 0.9;
 
 /* For the CUDA context, and the kernels that cuBLASLt loads as it meets new shapes. */
-#define RESERVE_BYTES (1024 * MIB)
+constexpr size_t RESERVE_BYTES = 1024 * MIB;
 
 /* The engine keeps a record of each page, so a tiny model must not get tens of millions. */
-#define PAGES_MAX ((size_t)1 << 20)
+constexpr size_t PAGES_MAX = (size_t)1 << 20;
 
 static size_t less_or_zero(size_t amount, size_t taken)
 {

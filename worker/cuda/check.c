@@ -19,11 +19,11 @@ enum {
     SHARED_TOKENS = SHARED_PAGES * PAGE_TOKENS,
 };
 
-#define COPY_TIMEOUT_US (30 * SECOND_US)
+constexpr int64_t COPY_TIMEOUT_US = 30 * SECOND_US;
 
 /* Random queries and keys spread attention so evenly that a wrong page would barely show. This
  * factor on both makes each query favour fewer tokens. More would magnify rounding as well. */
-#define SHARPNESS 1.25F
+constexpr float SHARPNESS = 1.25F;
 
 /* How many new tokens each sequence brings to a step. The last starts with the first's pages. */
 static const struct stage {
@@ -117,7 +117,7 @@ static int run_stage(struct run *run, const struct stage *stage, struct error *e
                                                .count = stage->counts[i],
                                                .cached = seq->length,
                                                .pages = seq->pages,
-                                               .sampling = samples(stage, i) ? &greedy : NULL,
+                                               .sampling = samples(stage, i) ? &greedy : nullptr,
                                                .logits = run->logits[i]};
         seq->length += stage->counts[i];
     }
@@ -179,7 +179,7 @@ int check_against_cpu(const struct model_config *config, check_open_fn *open, do
         return -1;
 
     struct backend *tested = open(&model, &limits, error);
-    struct backend *cpu = tested ? cpu_open(&model, &limits, 1, error) : NULL;
+    struct backend *cpu = tested ? cpu_open(&model, &limits, 1, error) : nullptr;
     int result = cpu ? compare(tested, cpu, worst, error) : -1;
     if (cpu)
         cpu->free(cpu);

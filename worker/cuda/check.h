@@ -6,7 +6,7 @@
 
 /* On |logits - reference| / |reference|, for each row of logits. Rounding to bf16 accounts for
  * about 0.02; one wrong page among twenty, for about 0.12. */
-#define CHECK_TOLERANCE 0.06
+constexpr double CHECK_TOLERANCE = 0.06;
 
 typedef struct backend *check_open_fn(const struct model *model,
                                       const struct backend_limits *limits, struct error *error);

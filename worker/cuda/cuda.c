@@ -76,17 +76,17 @@ struct backend *cuda_backend_open(const struct model *model, const struct backen
 {
     if (check_shape(&model->config, error)) {
         error_wrap(error, "this model needs --device cpu");
-        return NULL;
+        return nullptr;
     }
-    struct cudaDeviceProp card = {0};
+    struct cudaDeviceProp card = {};
     if (find_card(&card, error)) {
         error_wrap(error, "no usable GPU");
-        return NULL;
+        return nullptr;
     }
     double difference;
     if (check_against_cpu(&model->config, gpu_open, &difference, error)) {
         error_wrap(error, "%s failed its check against the CPU", card.name);
-        return NULL;
+        return nullptr;
     }
     log_info("%s (sm_%d%d) agrees with the CPU: logits differ by %.2g, within %g", card.name,
              card.major, card.minor, difference, CHECK_TOLERANCE);
@@ -94,7 +94,7 @@ struct backend *cuda_backend_open(const struct model *model, const struct backen
     struct backend *backend = gpu_open(model, limits, error);
     if (backend && warm_up(backend, error)) {
         backend->free(backend);
-        return NULL;
+        return nullptr;
     }
     return backend;
 }

@@ -11,6 +11,6 @@ struct model;
 int cuda_probe(struct error *why);
 
 /* Checks the kernels against the cpu back end, then copies the model to the GPU. `model` must
- * outlive the result, which the caller frees through its free(). NULL on any failure. */
+ * outlive the result, which the caller frees through its free(). Null on any failure. */
 struct backend *cuda_backend_open(const struct model *model, const struct backend_limits *limits,
                                   struct error *error);

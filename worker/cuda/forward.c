@@ -127,7 +127,7 @@ static int store_kv(const struct pass *pass, uint32_t layer)
     const struct forward *forward = pass->forward;
     const struct model_config *config = forward->config;
     const struct weights_layer *weights = &forward->weights.layers[layer];
-    const struct layers_norm norm = {.delta = layer ? forward->delta : NULL,
+    const struct layers_norm norm = {.delta = layer ? forward->delta : nullptr,
                                      .weight = weights->attention_norm};
     const struct layers_rope rope = {.qkv = forward->qkv,
                                      .k_cache = cache_of(pass, layer, 0),
@@ -200,7 +200,8 @@ static int fill_cache(const void *context)
                     "launching the embedding", pass->error))
         return -1;
     for (uint32_t layer = 0; layer < last; layer++)
-        if (store_kv(pass, layer) || attend(pass, layer) || feed_forward(pass, layer, NULL, rows))
+        if (store_kv(pass, layer) || attend(pass, layer) ||
+            feed_forward(pass, layer, nullptr, rows))
             return -1;
     return store_kv(pass, last);
 }

@@ -69,9 +69,8 @@ static int gpu_step(struct backend *backend, struct backend_span *spans, size_t 
 }
 
 static int gpu_copy(struct backend *backend, const struct backend_copy *copies, size_t count,
-                    int64_t now_us, struct error *error)
+                    int64_t, struct error *error)
 {
-    (void)now_us;
     struct gpu *gpu = gpu_of(backend);
     if (host_tier_add(&gpu->tier, copies, count, error))
         return -1;
@@ -79,9 +78,8 @@ static int gpu_copy(struct backend *backend, const struct backend_copy *copies, 
 }
 
 /* After a failure all count as done, or the engine would wait for ever. No step will read them. */
-static uint64_t gpu_copies_done(struct backend *backend, int64_t now_us)
+static uint64_t gpu_copies_done(struct backend *backend, int64_t)
 {
-    (void)now_us;
     struct gpu *gpu = gpu_of(backend);
     struct error kept_for_later;
     return advance_tier(gpu, &kept_for_later) ? gpu->tier.copies_added : gpu->tier.copies_done;
@@ -131,7 +129,7 @@ struct backend *gpu_open(const struct model *model, const struct backend_limits 
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     gpu->backend = (struct backend){.name = "cuda",
                                     .limits = *limits,
@@ -143,5 +141,5 @@ struct backend *gpu_open(const struct model *model, const struct backend_limits 
     if (set_up(gpu, model, error) == 0)
         return &gpu->backend;
     gpu_free(&gpu->backend);
-    return NULL;
+    return nullptr;
 }

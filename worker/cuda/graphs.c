@@ -18,7 +18,7 @@ int graphs_record(struct graphs *graphs, uint64_t key, cudaStream_t stream,
                     "starting a graph", error))
         return -1;
     int failed = enqueue(context);
-    cudaGraph_t recorded = NULL;
+    cudaGraph_t recorded = nullptr;
     cudaError_t ended = cudaStreamEndCapture(stream, &recorded);
     failed = failed || cuda_failed(ended, "recording a graph", error) ||
              cuda_failed(cudaGraphInstantiate(&entry.graph, recorded, 0), "making a graph", error);
@@ -36,7 +36,7 @@ cudaGraphExec_t graphs_find(const struct graphs *graphs, uint64_t key)
     for (size_t i = 0; i < graphs->entries.len / sizeof *entries; i++)
         if (entries[i].key == key)
             return entries[i].graph;
-    return NULL;
+    return nullptr;
 }
 
 void graphs_free(struct graphs *graphs)

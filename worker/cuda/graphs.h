@@ -16,7 +16,7 @@ typedef int graphs_enqueue_fn(const void *context);
 int graphs_record(struct graphs *graphs, uint64_t key, cudaStream_t stream,
                   graphs_enqueue_fn *enqueue, const void *context, struct error *error);
 
-/* NULL if none was recorded under `key`. */
+/* Null if none was recorded under `key`. */
 cudaGraphExec_t graphs_find(const struct graphs *graphs, uint64_t key);
 
 void graphs_free(struct graphs *graphs);

@@ -23,8 +23,8 @@ cudaError_t layers_embed(float *residual, const void *table, const struct batch_
 struct layers_norm {
     void *out;
     float *residual;
-    const void *delta;     /* NULL adds nothing */
-    const int32_t *picked; /* all different; NULL means r = i */
+    const void *delta;     /* null adds nothing */
+    const int32_t *picked; /* all different; null means r = i */
     bool delta_is_picked;  /* it has rows for the picked only, so delta[i] is added */
     const float *weight;
     int width;
@@ -39,7 +39,7 @@ struct layers_rope {
     void *k_cache, *v_cache; /* [page][kv_heads][PAGE_TOKENS][head_dim] */
     int64_t page_stride;     /* in values */
     const struct batch_token *tokens;
-    const float *q_norm, *k_norm;   /* [head_dim], or both NULL */
+    const float *q_norm, *k_norm;   /* [head_dim], or both null */
     const float *inverse_frequency; /* as in struct rope, with `scale` */
     float scale, epsilon;
     int heads, kv_heads, head_dim; /* head_dim is 64 or 128 */

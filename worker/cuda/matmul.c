@@ -13,7 +13,7 @@
 #define LIBRARY_NAME(major) "libcublasLt.so." QUOTE(major)
 
 /* What NVIDIA recommends for Hopper; older cards need less. */
-#define WORKSPACE_BYTES (32 * MIB)
+constexpr size_t WORKSPACE_BYTES = 32 * MIB;
 
 #define EACH_FUNCTION(X)                                                                           \
     X(Create)                                                                                      \
@@ -30,7 +30,7 @@
     X(MatrixLayoutCreate)                                                                          \
     X(MatrixLayoutDestroy)
 
-#define DECLARE(name) __typeof__(cublasLt##name) *(name);
+#define DECLARE(name) typeof(cublasLt##name) *(name);
 static struct {
     EACH_FUNCTION(DECLARE)
 } lt;
@@ -83,11 +83,11 @@ struct matmul *matmul_new(cudaStream_t stream, struct memory *memory, struct err
 {
     void *workspace;
     if (memory_take_device(memory, &workspace, WORKSPACE_BYTES, "cuBLASLt's workspace", error))
-        return NULL;
+        return nullptr;
     struct matmul *matmul = malloc(sizeof *matmul);
     if (!matmul) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
     *matmul = (struct matmul){.stream = stream, .workspace = workspace};
     cublasStatus_t status = set_up(matmul);
@@ -95,7 +95,7 @@ struct matmul *matmul_new(cudaStream_t stream, struct memory *memory, struct err
         return matmul;
     error_set(error, "starting cuBLASLt: %s", lt.GetStatusString(status));
     matmul_free(matmul);
-    return NULL;
+    return nullptr;
 }
 
 void matmul_free(struct matmul *matmul)
@@ -167,7 +167,7 @@ static cublasStatus_t enqueue(struct matmul *matmul, const struct product *produ
 int matmul_apply(struct matmul *matmul, const struct matmul_linear *linear, const void *x, void *y,
                  enum matmul_output output, uint32_t rows, struct error *error)
 {
-    struct product product = {0};
+    struct product product = {};
     cublasStatus_t status =
         describe(&product, linear, output == MATMUL_F32 ? CUDA_R_32F : CUDA_R_16BF, rows);
     if (!status)

@@ -8,7 +8,7 @@
 /* y = weight x + bias, in bf16 on the device. */
 struct matmul_linear {
     void *weight; /* [outputs][inputs] */
-    void *bias;   /* [outputs], or NULL */
+    void *bias;   /* [outputs], or null */
     uint32_t outputs, inputs;
 };
 
@@ -19,7 +19,7 @@ struct matmul;
 /* Loads the library, for the rest of the process. */
 int matmul_load(struct error *error);
 
-/* After matmul_load(). Products run on `stream`; `memory` owns their workspace. NULL on failure. */
+/* After matmul_load(). Products run on `stream`; `memory` owns their workspace. Null on failure. */
 struct matmul *matmul_new(cudaStream_t stream, struct memory *memory, struct error *error);
 void matmul_free(struct matmul *matmul);
 

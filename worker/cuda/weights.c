@@ -54,7 +54,7 @@ static int send_stacked(struct upload *upload, struct matmul_linear *to, const s
     bool biased = false;
     for (size_t i = 0; i < count; i++) {
         rows += parts[i].weight.rows;
-        biased |= parts[i].bias.data != NULL;
+        biased |= parts[i].bias.data != nullptr;
     }
     *to = (struct matmul_linear){.outputs = roundup(rows, LAYERS_WIDTH_MULTIPLE), .inputs = inputs};
     if (take_zeroed(upload, &to->weight, to->outputs * inputs * width) ||

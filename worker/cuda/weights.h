@@ -7,7 +7,7 @@
 /* `void` vectors are fp32. */
 struct weights_layer {
     void *attention_norm, *mlp_norm;
-    void *q_norm, *k_norm;        /* NULL if the model has none */
+    void *q_norm, *k_norm;        /* null if the model has none */
     struct matmul_linear qkv, o;  /* q, k and v stacked in that order */
     struct matmul_linear gate_up; /* likewise */
     struct matmul_linear down;

@@ -74,7 +74,7 @@ static struct page *add_page(struct cache *cache, struct page *parent, const int
     page->device_children = page->pins = 0;
     page->device_slot = page->host_slot = SLOT_NONE;
     page->eviction.spared = false;
-    page->retained = (struct retention_entry){0};
+    page->retained = (struct retention_entry){};
     list_init(&page->eviction.link);
     list_init(&page->marks);
     return page;
@@ -95,7 +95,7 @@ static struct eviction *order_of(struct cache *cache, const struct page *page)
 static struct page *pop_spared(struct eviction *order)
 {
     struct eviction_entry *entry = eviction_pop_spared(order);
-    return entry ? CONTAINER_OF(entry, struct page, eviction) : NULL;
+    return entry ? CONTAINER_OF(entry, struct page, eviction) : nullptr;
 }
 
 /* A page whose turn comes while it has children in its tier stays out of the queues until the last
@@ -108,7 +108,7 @@ static struct page *pop_leaf(struct cache *cache, struct eviction *order)
         if (!children_in_tier(page))
             return page;
     }
-    return NULL;
+    return nullptr;
 }
 
 static void remove_root_if_unused(struct cache *cache, struct page *root)
@@ -220,7 +220,7 @@ void cache_retain(struct cache *cache, struct page *const *path, uint32_t count,
                   uint32_t public_count, const struct engine_retention *wanted)
 {
     struct retention *retention = &cache->retention;
-    struct retention_account *own = NULL, *public = retention_public_account(retention);
+    struct retention_account *own = nullptr, *public = retention_public_account(retention);
     if (lifetime_at(wanted, 0) >= 0)
         own = retention_account_of(retention, wanted->tenant);
     if (!own && !retention->pages)
@@ -244,12 +244,12 @@ void cache_retain(struct cache *cache, struct page *const *path, uint32_t count,
 
 struct page *cache_pin_root(struct cache *cache, const uint8_t scope[ENGINE_SCOPE_BYTES])
 {
-    int32_t name[PAGE_TOKENS] = {0};
+    int32_t name[PAGE_TOKENS] = {};
     static_assert(sizeof(name) >= ENGINE_SCOPE_BYTES, "a root holds its whole scope");
     memcpy(name, scope, ENGINE_SCOPE_BYTES);
-    struct page *root = tree_find(&cache->tree, NULL, name, scope);
+    struct page *root = tree_find(&cache->tree, nullptr, name, scope);
     if (!root)
-        root = add_page(cache, NULL, name, scope);
+        root = add_page(cache, nullptr, name, scope);
     root->pins++;
     return root;
 }

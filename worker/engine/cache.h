@@ -20,7 +20,7 @@ struct cache {
     struct tree tree;
     struct slots slots;
     struct eviction device_order, host_order;
-    struct marks *marks; /* NULL when they are ignored */
+    struct marks *marks; /* null when they are ignored */
     uint32_t reserve;
     /* Device slots that sequences hold: pinned pages, and those still being filled. */
     uint32_t pinned;
@@ -29,7 +29,7 @@ struct cache {
     struct retention retention;
 };
 
-/* Borrows `reuse`, which is NULL for LRU. Returns 0, or -1 when out of memory; call cache_destroy()
+/* Borrows `reuse`, which is null for LRU. Returns 0, or -1 when out of memory; call cache_destroy()
  * on a zeroed or initialised cache in either case. */
 int cache_init(struct cache *cache, struct backend *backend, const struct reuse *reuse,
                const struct engine_config *config);

@@ -10,12 +10,12 @@
 
 enum { COPY_POLL_US = 250 };
 
-const char *const engine_eviction_names[] = {"reuse", "lru", NULL};
+const char *const engine_eviction_names[] = {"reuse", "lru", nullptr};
 
 struct engine {
     struct backend *backend;
     struct cache cache;
-    struct reuse *reuse; /* NULL for LRU */
+    struct reuse *reuse; /* null for LRU */
 
     /* Both in order of arrival, and every admitted one came before every waiting one. */
     struct list waiting, admitted;
@@ -45,7 +45,7 @@ struct engine *engine_new(struct backend *backend, const struct engine_config *c
     const struct backend_limits *limits = &backend->limits;
     struct engine *engine = calloc(1, sizeof(*engine) + config->eos_count * sizeof(int32_t));
     if (!engine)
-        return NULL;
+        return nullptr;
     engine->backend = backend;
     list_init(&engine->waiting);
     list_init(&engine->admitted);
@@ -64,7 +64,7 @@ struct engine *engine_new(struct backend *backend, const struct engine_config *c
     if (!engine->spans || !engine->batch || !engine->outputs || (learns && !engine->reuse) ||
         cache_init(&engine->cache, backend, engine->reuse, config)) {
         engine_free(engine);
-        return NULL;
+        return nullptr;
     }
     return engine;
 }
@@ -146,7 +146,7 @@ enum engine_admission engine_submit(struct engine *engine, struct engine_request
     }
     uint32_t room = engine_tokens_max(engine) - request->prompt_tokens;
     uint32_t length_max = request->prompt_tokens + MIN(request->output_tokens_max, room);
-    struct sequence *seq = sequence_new(request, length_max, engine->cache.marks != NULL);
+    struct sequence *seq = sequence_new(request, length_max, engine->cache.marks != nullptr);
     if (!seq) {
         error_set(error, "out of memory for a request of up to %u tokens", length_max);
         return ENGINE_FULL;
@@ -178,7 +178,7 @@ static void finish(struct engine *engine, struct sequence *seq)
         reuse_leave(engine->reuse, &seq->visit, seq->tokens, seq->computed,
                     engine->cache.slots.now_us);
     withdraw(engine, seq);
-    seq->request->sequence = NULL;
+    seq->request->sequence = nullptr;
     free(seq);
 }
 
@@ -259,7 +259,7 @@ static void add_span(struct engine *engine, struct sequence *seq, uint32_t count
         .count = count,
         .cached = seq->computed,
         .pages = seq->slots,
-        .sampling = samples ? &seq->sampling : NULL,
+        .sampling = samples ? &seq->sampling : nullptr,
     };
     engine->tokens_left -= count;
 }

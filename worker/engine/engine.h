@@ -17,7 +17,7 @@
 #include "worker/model/backend.h"
 
 enum engine_eviction { ENGINE_EVICT_REUSE, ENGINE_EVICT_LRU };
-/* Their names as an option's choices, ending in NULL. */
+/* Their names as an option's choices, ending in null. */
 extern const char *const engine_eviction_names[];
 
 enum {
@@ -72,7 +72,7 @@ struct engine_config {
     double retention_share;    /* of the two tiers together, that one tenant may retain */
     const int32_t *eos_tokens; /* copied */
     size_t eos_count;
-    /* Called inside engine_step() and engine_cancel() whenever a mark's tier changes. If NULL,
+    /* Called inside engine_step() and engine_cancel() whenever a mark's tier changes. If null,
      * marks are ignored. */
     engine_mark_fn *on_mark;
     void *context;
@@ -82,7 +82,7 @@ struct engine_config {
 
 struct engine;
 
-/* Borrows the back end until engine_free(). NULL when out of memory. */
+/* Borrows the back end until engine_free(). Null when out of memory. */
 struct engine *engine_new(struct backend *backend, const struct engine_config *config);
 /* Drops unfinished requests without touching them, and reports no marks. */
 void engine_free(struct engine *engine);

@@ -17,7 +17,7 @@ struct eviction_entry {
 };
 
 struct eviction {
-    const struct reuse *reuse; /* NULL for LRU, where every group is 0 */
+    const struct reuse *reuse; /* null for LRU, where every group is 0 */
     struct list queues[REUSE_GROUPS], spared;
     /* The last to leave. Pages released with it are worth the same, and follow without a search. */
     int64_t last_used_us;
@@ -27,7 +27,7 @@ struct eviction {
 
 void eviction_init(struct eviction *eviction, const struct reuse *reuse);
 
-/* Removes and returns the next to leave, or NULL if there is none. */
+/* Removes and returns the next to leave, or null if there is none. */
 struct eviction_entry *eviction_pop(struct eviction *eviction, int64_t now_us);
 
 /* The same, of those that were spared. */

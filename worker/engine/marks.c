@@ -22,7 +22,7 @@ struct marks *marks_new(uint32_t capacity, engine_mark_fn *on_change, void *cont
 {
     struct marks *marks = malloc(sizeof(*marks));
     if (!marks)
-        return NULL;
+        return nullptr;
     *marks = (struct marks){
         .all = calloc((size_t)capacity + 1, sizeof(*marks->all)),
         .capacity = capacity,
@@ -33,7 +33,7 @@ struct marks *marks_new(uint32_t capacity, engine_mark_fn *on_change, void *cont
     list_init(&marks->by_age);
     if (!marks->all || !marks->buckets) {
         marks_free(marks);
-        return NULL;
+        return nullptr;
     }
     return marks;
 }

@@ -9,7 +9,7 @@
 
 struct marks;
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct marks *marks_new(uint32_t capacity, engine_mark_fn *on_change, void *context);
 void marks_free(struct marks *marks);
 

@@ -1,7 +1,7 @@
 #include "worker/engine/retention.h"
 
 /* However many tenants fill their quotas, unmarked prompts have the rest. */
-#define ALL_ACCOUNTS_SHARE 0.75
+constexpr double ALL_ACCOUNTS_SHARE = 0.75;
 
 /* The largest account gives up at most this part of its pages before the next is compared. */
 enum { TRIM_DIVISOR = 16 };
@@ -35,7 +35,7 @@ void retention_init(struct retention *retention, size_t cache_pages, double shar
 
 struct retention_account *retention_account_of(struct retention *retention, uint64_t tenant)
 {
-    struct retention_account *unused = NULL;
+    struct retention_account *unused = nullptr;
     for (size_t i = 1; i < retention->touched; i++) {
         struct retention_account *account = &retention->accounts[i];
         if (!account->pages)
@@ -57,7 +57,7 @@ void retention_forget(struct retention *retention, struct retention_entry *entry
     list_remove(&entry->link);
     entry->account->pages--;
     retention->pages--;
-    *entry = (struct retention_entry){0};
+    *entry = (struct retention_entry){};
 }
 
 static int64_t expiry_of(const struct retention_entry *entry)
@@ -81,7 +81,7 @@ void retention_touch(struct retention *retention, struct retention_entry *entry,
 static struct retention_entry *oldest(const struct retention_account *account, size_t lifetime)
 {
     const struct list *queue = &account->by_use[lifetime];
-    return list_empty(queue) ? NULL : CONTAINER_OF(queue->next, struct retention_entry, link);
+    return list_empty(queue) ? nullptr : CONTAINER_OF(queue->next, struct retention_entry, link);
 }
 
 static void end(struct retention *retention, struct retention_entry *entry)
@@ -94,7 +94,7 @@ static void end(struct retention *retention, struct retention_entry *entry)
 static void end_most_spent(struct retention *retention, struct retention_account *account,
                            int64_t now_us)
 {
-    struct retention_entry *chosen = NULL;
+    struct retention_entry *chosen = nullptr;
     double most = 0;
     for (size_t lifetime = 0; lifetime < ENGINE_LIFETIMES; lifetime++) {
         struct retention_entry *entry = oldest(account, lifetime);

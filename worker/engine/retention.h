@@ -46,7 +46,7 @@ struct retention {
 void retention_init(struct retention *retention, size_t cache_pages, double share,
                     retention_end_fn *on_end, void *context);
 
-/* NULL if there are too many tenants. While it has no pages, the next call may give it away. */
+/* Null if there are too many tenants. While it has no pages, the next call may give it away. */
 struct retention_account *retention_account_of(struct retention *retention, uint64_t tenant);
 
 static inline struct retention_account *retention_public_account(struct retention *retention)

@@ -18,7 +18,7 @@ enum {
 };
 
 /* Traffic shifts, so the newest observation counts (1 + FADE) squared times the oldest. */
-#define FADE 4.0F
+constexpr float FADE = 4.0F;
 
 /* The known part of a new conversation is a prefix that many share, and unlike an earlier turn. */
 enum { KIND_SHARED = REUSE_PARTS };
@@ -50,13 +50,13 @@ struct reuse *reuse_new(uint64_t cache_tokens)
 {
     struct reuse *reuse = calloc(1, sizeof(*reuse));
     if (!reuse)
-        return NULL;
+        return nullptr;
     uint64_t history_tokens = MAX(HISTORY_CACHES * cache_tokens, HISTORY_TOKENS_MIN);
     reuse->bucket_count = history_tokens / SAMPLE_TOKENS / BUCKET_SAMPLES;
     reuse->samples = calloc(reuse->bucket_count * BUCKET_SAMPLES, sizeof(*reuse->samples));
     if (!reuse->samples) {
         free(reuse);
-        return NULL;
+        return nullptr;
     }
     survival_init(&reuse->survival);
     return reuse;

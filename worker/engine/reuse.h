@@ -29,7 +29,7 @@ struct reuse_visit {
 
 struct reuse;
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct reuse *reuse_new(uint64_t cache_tokens);
 void reuse_free(struct reuse *reuse);
 

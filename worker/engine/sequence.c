@@ -14,7 +14,7 @@ struct sequence *sequence_new(struct engine_request *request, uint32_t length_ma
         malloc(sizeof(*seq) + marks * sizeof(*seq->marks) + (pages + 1) * sizeof(*seq->path) +
                pages * sizeof(*seq->slots) + (length_max + forced) * sizeof(*seq->tokens));
     if (!seq)
-        return NULL;
+        return nullptr;
     *seq = (struct sequence){
         .request = request,
         .length = request->prompt_tokens,
@@ -98,7 +98,7 @@ struct match {
 /* Writes the cached pages that come next into the path, as far as they could be pinned. */
 static struct match find_next_pages(struct sequence *seq, const struct cache *cache)
 {
-    struct match match = {0};
+    struct match match = {};
     for (uint32_t i = seq->published; i < reusable_pages(seq); i++) {
         struct page *page =
             tree_find(&cache->tree, seq->path[i], page_tokens(seq, i), page_scope(seq, i));
@@ -176,7 +176,7 @@ void sequence_publish(struct sequence *seq, struct cache *cache)
 
 void sequence_release(struct sequence *seq, struct cache *cache)
 {
-    const struct engine_mark *last = seq->marks_tied ? &seq->marks[seq->marks_tied - 1] : NULL;
+    const struct engine_mark *last = seq->marks_tied ? &seq->marks[seq->marks_tied - 1] : nullptr;
     if (last && last->covers_output)
         marks_tie(cache->marks, last->key, &seq->path[seq->published]->marks);
     retain(seq, cache);

@@ -32,7 +32,7 @@ struct sequence {
     int32_t *forced_output;
 };
 
-/* One allocation, for free(). NULL when out of memory. */
+/* One allocation, for free(). Null when out of memory. */
 struct sequence *sequence_new(struct engine_request *request, uint32_t length_max, bool with_marks);
 
 /* It depends on nothing else, so batching and preemption cannot change a sampled answer. */

@@ -10,7 +10,7 @@
 
 #include "worker/model/backend.h"
 
-#define SLOT_NONE UINT32_MAX
+constexpr uint32_t SLOT_NONE = UINT32_MAX;
 
 enum { SLOTS_COPY_BATCH = 1024 };
 

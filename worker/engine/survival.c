@@ -6,15 +6,15 @@ enum { AGE_UNIT_SHIFT = 10 }; /* about a millisecond */
 enum { GRADES_AN_OCTAVE = 4, GRADE_OF_ONE = 20 };
 
 /* A trait's multiple starts from 1, and that guess counts for this many returns. */
-#define TRAIT_PRIOR_RETURNS 10.0F
+constexpr float TRAIT_PRIOR_RETURNS = 10.0F;
 /* The share of waiting pages that returns at an age starts from a little under the last age's, and
  * that guess counts for this many waits. */
-#define BASE_PRIOR_WAITS 25.0F
-#define RETURN_SHARE_DECAY 0.5F
-#define FIRST_RETURN_SHARE 0.01F
-#define RETURN_SHARE_MIN 1e-3F
+constexpr float BASE_PRIOR_WAITS = 25.0F;
+constexpr float RETURN_SHARE_DECAY = 0.5F;
+constexpr float FIRST_RETURN_SHARE = 0.01F;
+constexpr float RETURN_SHARE_MIN = 1e-3F;
 /* Traffic shifts faster than it is learnt, so worth leans a little towards LRU. */
-#define RECENCY_POWER 0.15F
+constexpr float RECENCY_POWER = 0.15F;
 
 /* ---- Ages ---- */
 
@@ -60,7 +60,7 @@ static struct age_counts *count_wait(struct age_counts *ages, float weight, int6
 static void fit_base_rates(struct survival *survival, const struct survival_observation *all,
                            size_t count, int64_t now_us)
 {
-    struct age_counts counts[SURVIVAL_KINDS][SURVIVAL_AGES] = {0};
+    struct age_counts counts[SURVIVAL_KINDS][SURVIVAL_AGES] = {};
     for (const struct survival_observation *seen = all; seen < all + count; seen++) {
         struct age_counts *ages = counts[seen->traits.kind];
         float weight = seen->weight * multiple_of(survival, &seen->traits);
@@ -100,13 +100,13 @@ struct level_counts {
 static void fit_trait(struct survival *survival, size_t trait,
                       const struct survival_observation *all, size_t count, int64_t now_us)
 {
-    float by_age[SURVIVAL_KINDS][SURVIVAL_AGES] = {0};
+    float by_age[SURVIVAL_KINDS][SURVIVAL_AGES] = {};
     for (size_t kind = 0; kind < SURVIVAL_KINDS; kind++)
         for (size_t age = 0; age + 1 < SURVIVAL_AGES; age++)
             by_age[kind][age + 1] =
                 by_age[kind][age] + survival->base_rates[kind][age] * age_length_us(age);
 
-    struct level_counts counts[SURVIVAL_KINDS][SURVIVAL_LEVELS] = {0};
+    struct level_counts counts[SURVIVAL_KINDS][SURVIVAL_LEVELS] = {};
     for (const struct survival_observation *seen = all; seen < all + count; seen++) {
         size_t kind = seen->traits.kind, level = seen->traits.levels[trait];
         const float *rates = survival->base_rates[kind];

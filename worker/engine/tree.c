@@ -53,7 +53,7 @@ struct page *tree_find(const struct tree *tree, const struct page *parent, const
     if (parent && parent->heir && holds(parent->heir, tokens, scope))
         return parent->heir;
     if (parent && parent->children == (parent->heir ? 1 : 0))
-        return NULL;
+        return nullptr;
     uint64_t hash = chain_hash(tree, parent, tokens, scope);
     struct page *page = tree->buckets[hash & tree->bucket_mask];
     while (page && !(page->hash == hash && page->parent == parent && holds(page, tokens, scope)))
@@ -75,7 +75,7 @@ struct page *tree_add(struct tree *tree, struct page *parent, const int32_t *tok
     memcpy(page->scope, scope, ENGINE_SCOPE_BYTES);
     page->hash = chain_hash(tree, parent, tokens, scope);
     page->parent = parent;
-    page->heir = NULL;
+    page->heir = nullptr;
     page->children = 0;
     if (parent)
         parent->children++;
@@ -96,7 +96,7 @@ void tree_remove(struct tree *tree, struct page *page)
     if (parent)
         parent->children--;
     if (parent && parent->heir == page) {
-        parent->heir = NULL;
+        parent->heir = nullptr;
     } else {
         struct page **link = &tree->buckets[page->hash & tree->bucket_mask];
         while (*link != page)

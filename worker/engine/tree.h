@@ -18,7 +18,7 @@ struct page {
     int32_t tokens[PAGE_TOKENS]; /* a root holds its scope here too */
     uint8_t scope[ENGINE_SCOPE_BYTES];
     uint64_t hash;
-    struct page *parent; /* NULL for a root */
+    struct page *parent; /* null for a root */
     struct page *heir;
     struct page *next; /* in its bucket, or among the spare ones */
     uint32_t children;
@@ -43,7 +43,7 @@ struct tree {
 int tree_init(struct tree *tree, size_t capacity, unsigned hash_bits_dropped);
 void tree_destroy(struct tree *tree);
 
-/* The child of `parent` with these PAGE_TOKENS tokens, or NULL. A NULL parent finds a root. */
+/* The child of `parent` with these PAGE_TOKENS tokens, or null. A null parent finds a root. */
 struct page *tree_find(const struct tree *tree, const struct page *parent, const int32_t *tokens,
                        const uint8_t *scope);
 /* Adds one that tree_find() has not found, and leaves the cache's fields unset. */

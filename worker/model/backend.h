@@ -22,7 +22,7 @@ struct backend_span {
     uint32_t count, cached;
     const uint32_t *pages; /* pool pages for all cached + count tokens; new KV is written there */
 
-    const struct sampling *sampling; /* NULL when no token follows yet, as inside a prompt */
+    const struct sampling *sampling; /* null when no token follows yet, as inside a prompt */
     int32_t sampled;                 /* out, given `sampling` */
     float *logits; /* out, optional, given `sampling`: the last token's, vocab_size of them */
 };

@@ -10,7 +10,7 @@
 static double read_limit(const struct path *group, const char *file, int position)
 {
     struct path path;
-    struct buf text = {0};
+    struct buf text = {};
     struct error ignored;
     double value = 0;
     if (!path_format(&path, &ignored, "%s/%s", group->text, file) &&
@@ -39,7 +39,7 @@ struct cgroup_limits cgroup_read_limits(const char *root)
 {
     struct cgroup_limits limits = {INFINITY, INFINITY};
     struct path path;
-    struct buf memberships = {0};
+    struct buf memberships = {};
     struct error ignored;
     if (!path_format(&path, &ignored, "%s/proc/self/cgroup", root))
         buf_read_file(&memberships, path.text, &ignored);

@@ -29,7 +29,8 @@ static int map_file(const char *path, struct str *file, struct error *error)
     struct stat status;
     void *data = MAP_FAILED;
     if (fstat(fd, &status) == 0)
-        data = status.st_size ? mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0) : NULL;
+        data =
+            status.st_size ? mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0) : nullptr;
     int result = 0;
     if (data == MAP_FAILED)
         result = error_set(error, "cannot map %s: %s", path, strerror(errno));
@@ -147,7 +148,7 @@ struct checkpoint *checkpoint_open(const char *folder, struct error *error)
     if (!failed)
         return checkpoint;
     checkpoint_free(checkpoint);
-    return NULL;
+    return nullptr;
 }
 
 void checkpoint_free(struct checkpoint *checkpoint)
@@ -173,7 +174,7 @@ const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *
     struct named_tensor *found = bsearch(&wanted, checkpoint->tensors.items,
                                          checkpoint->tensors.count, sizeof wanted, compare_names);
     if (!found)
-        return NULL;
+        return nullptr;
     found->taken = true;
     return &found->tensor;
 }
@@ -183,5 +184,5 @@ const char *checkpoint_leftover(const struct checkpoint *checkpoint)
     for (size_t i = 0; i < checkpoint->tensors.count; i++)
         if (!checkpoint->tensors.items[i].taken)
             return checkpoint->tensors.items[i].name;
-    return NULL;
+    return nullptr;
 }

@@ -9,17 +9,17 @@
 
 struct checkpoint;
 
-/* NULL with `error` set. Freeing it ends the life of every tensor's data. */
+/* Null with `error` set. Freeing it ends the life of every tensor's data. */
 struct checkpoint *checkpoint_open(const char *folder, struct error *error);
 void checkpoint_free(struct checkpoint *checkpoint);
 
 /* Reads the files into memory now, rather than when they are first touched. Only a hint. */
 void checkpoint_preload(const struct checkpoint *checkpoint);
 
-/* Marks the tensor as used. NULL if there is none of that name. */
+/* Marks the tensor as used. Null if there is none of that name. */
 const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name);
 
-/* The name of a tensor that was never taken, or NULL. */
+/* The name of a tensor that was never taken, or null. */
 const char *checkpoint_leftover(const struct checkpoint *checkpoint);
 
 /* Calls `visit` once for each file that the folder's index names, until one call fails. */

@@ -30,14 +30,14 @@ static const struct family *find_family(const struct jvalue *root, struct error 
             if (!str_is_nocase(jvalue_text(name), family->architecture)) {
                 error_set(error, "architecture '%.*s' is not supported; %s is",
                           STR_FMT(jvalue_text(name)), family->architecture);
-                return NULL;
+                return nullptr;
             }
         }
         return family;
     }
     error_set(error, "model_type '%.*s' is not supported; llama, qwen2 and qwen3 are",
               STR_FMT(type));
-    return NULL;
+    return nullptr;
 }
 
 static int read_sizes(struct model_config *config, const struct family *family,
@@ -158,7 +158,7 @@ int model_config_read(struct model_config *config, const struct jvalue *root,
                       const struct jvalue *generation, struct error *error)
 {
     const struct family *family = find_family(root, error);
-    *config = (struct model_config){.family = family ? family->model_type : NULL};
+    *config = (struct model_config){.family = family ? family->model_type : nullptr};
     if (!family || refuse_quantised(root, error) || read_sizes(config, family, root, error) ||
         read_layer_options(config, family, root, error) || rope_read(config, root, error) ||
         refuse_partial_attention(config, root, error) || read_eos(config, root, error))
@@ -172,7 +172,7 @@ static int load_files(struct model_config *config, const char *folder, struct jr
     struct path path;
     if (path_format(&path, error, "%s/config.json", folder))
         return -1;
-    const struct jvalue *root = jreader_load(readers[0], path.text, error), *generation = NULL;
+    const struct jvalue *root = jreader_load(readers[0], path.text, error), *generation = nullptr;
     if (!root || path_format(&path, error, "%s/generation_config.json", folder))
         return -1;
     if (path_exists(&path)) {

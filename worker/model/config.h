@@ -32,7 +32,7 @@ struct model_config {
 /* Refuses, naming the setting, any model that the back ends would compute wrongly. */
 int model_config_load(struct model_config *config, const char *folder, struct error *error);
 
-/* The same for parsed files; `generation` may be NULL. */
+/* The same for parsed files; `generation` may be null. */
 int model_config_read(struct model_config *config, const struct jvalue *root,
                       const struct jvalue *generation, struct error *error);
 

@@ -13,7 +13,7 @@ struct backend *device_open(const char *device, const struct model *model,
     bool automatic = !strcmp(device, "auto");
     if (!automatic && strcmp(device, "cuda") != 0) {
         error_set(error, "unknown device '%s'", device);
-        return NULL;
+        return nullptr;
     }
 
 #ifdef WARMPATH_CUDA
@@ -24,7 +24,7 @@ struct backend *device_open(const char *device, const struct model *model,
     error_set(error,
               "this build has no CUDA back end; install the CUDA toolkit and run make again");
     if (!automatic)
-        return NULL;
+        return nullptr;
 #endif
     log_info("using the CPU: %s", error->message);
     return cpu_open(model, limits, threads, error);

@@ -15,16 +15,16 @@ struct hub {
     const char *revision;
     struct path url; /* up to the revision */
     struct hub_cache cache;
-    struct hub_client *client; /* NULL when working from the cache alone */
+    struct hub_client *client; /* null when working from the cache alone */
     char commit[NAME_MAX + 1];
     struct path snapshot;
 };
 
-/* NULL when unset or empty. */
+/* Null when unset or empty. */
 static const char *variable(const char *name)
 {
     const char *value = getenv(name);
-    return value && *value ? value : NULL;
+    return value && *value ? value : nullptr;
 }
 
 static bool is_offline(void)
@@ -55,14 +55,14 @@ static int locate(struct path *path, const char *name, const char *leaf, struct 
 static struct hub_client *connect_with_token(struct error *error)
 {
     struct str token = str_from(variable("HF_TOKEN") ?: variable("HUGGING_FACE_HUB_TOKEN"));
-    struct buf file = {0};
+    struct buf file = {};
     struct path path;
     if (!token.len && !locate(&path, "HF_TOKEN_PATH", "/token", error) &&
         !buf_read_file(&file, path.text, error))
         token = buf_str(&file);
     token = str_trim(str_skip(token, str_starts(token, "\xef\xbb\xbf") ? 3 : 0));
 
-    struct hub_client *client = NULL;
+    struct hub_client *client = nullptr;
     if (str_contains(token, "\n") || str_contains(token, "\r"))
         error_set(error, "the Hugging Face token has more than one line");
     else
@@ -132,7 +132,7 @@ static int choose_commit(struct hub *hub, struct error *error)
         return -1;
     log_warn("using the cached model: %s", error->message);
     hub_client_free(hub->client);
-    hub->client = NULL;
+    hub->client = nullptr;
     return 0;
 }
 
@@ -213,7 +213,7 @@ static int record_commit(const struct hub *hub, struct error *error)
 
 int hub_resolve(const char *name, struct buf *folder, struct error *error)
 {
-    struct hub hub = {0};
+    struct hub hub = {};
     struct stat status;
     bool local = stat(name, &status) == 0;
     if (local && !S_ISDIR(status.st_mode))

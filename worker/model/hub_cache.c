@@ -33,13 +33,13 @@ static int publish(int fd, const struct path *partial, const struct path *path, 
 
 static bool has_sha256(int fd, const char *expected)
 {
-    unsigned char block[64 * KIB], digest[SHA256_DIGEST_LENGTH] = {0};
+    unsigned char block[64 * KIB], digest[SHA256_DIGEST_LENGTH] = {};
     EVP_MD_CTX *context = EVP_MD_CTX_new();
     if (context && EVP_DigestInit(context, EVP_sha256())) {
         ssize_t len;
         for (off_t offset = 0; (len = pread(fd, block, sizeof block, offset)) > 0; offset += len)
             EVP_DigestUpdate(context, block, (size_t)len);
-        EVP_DigestFinal(context, digest, NULL);
+        EVP_DigestFinal(context, digest, nullptr);
     }
     EVP_MD_CTX_free(context);
 
@@ -108,7 +108,7 @@ bool hub_cache_read_ref(const struct hub_cache *cache, const char *revision,
                         char commit[NAME_MAX + 1])
 {
     struct path path;
-    struct buf text = {0};
+    struct buf text = {};
     struct error ignored;
     bool found = !path_format(&path, &ignored, "%s/refs/%s", cache->repository.text, revision) &&
                  !buf_read_file(&text, path.text, &ignored) &&

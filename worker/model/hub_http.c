@@ -37,19 +37,19 @@ struct transfer {
 struct hub_client *hub_client_new(struct str token, struct error *error)
 {
     struct hub_client *client = calloc(1, sizeof *client);
-    struct buf header = {0};
+    struct buf header = {};
     buf_printf(&header, "Authorization: Bearer %.*s", STR_FMT(token));
     if (client && !header.failed) {
         client->curl = curl_easy_init();
         client->has_token = token.len > 0;
-        client->headers = token.len ? curl_slist_append(NULL, buf_cstr(&header)) : NULL;
+        client->headers = token.len ? curl_slist_append(nullptr, buf_cstr(&header)) : nullptr;
     }
     buf_free(&header);
     if (client && client->curl && (client->headers || !token.len))
         return client;
     hub_client_free(client);
     error_set(error, "cannot start libcurl");
-    return NULL;
+    return nullptr;
 }
 
 void hub_client_free(struct hub_client *client)

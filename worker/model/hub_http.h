@@ -13,7 +13,7 @@ struct hub_file {
 };
 
 /* `token` may be empty. It goes only to the host of each request's URL, and not to another that a
- * redirect names. NULL with `error` set. */
+ * redirect names. Null with `error` set. */
 struct hub_client *hub_client_new(struct str token, struct error *error);
 void hub_client_free(struct hub_client *client);
 

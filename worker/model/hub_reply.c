@@ -24,7 +24,7 @@ void hub_reply_read_header(struct hub_reply *reply, struct str line)
     if (str_is_nocase(name, "x-linked-size")) {
         char digits[NAME_MAX + 1] = "-1";
         keep_name(digits, value);
-        reply->file.bytes = strtoll(digits, NULL, 10);
+        reply->file.bytes = strtoll(digits, nullptr, 10);
     }
     reply->linked |= str_is_nocase(name, "x-linked-etag");
     if (str_is_nocase(name, reply->linked ? "x-linked-etag" : "etag"))

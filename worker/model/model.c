@@ -120,7 +120,7 @@ static int load_weights(struct model *model, const char *folder, struct error *e
 
 int model_load(struct model *model, const char *folder, struct error *error)
 {
-    *model = (struct model){0};
+    *model = (struct model){};
     if (!model_config_load(&model->config, folder, error) && !load_weights(model, folder, error))
         return 0;
     model_free(model);
@@ -167,5 +167,5 @@ void model_free(struct model *model)
     checkpoint_free(model->checkpoint);
     free(model->generated);
     free(model->layers);
-    *model = (struct model){0};
+    *model = (struct model){};
 }

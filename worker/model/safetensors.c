@@ -105,7 +105,7 @@ int safetensors_read(struct tensor_list *list, struct jreader *reader, struct st
     JVALUE_EACH (entry, root) {
         if (str_is(entry->key, "__metadata__"))
             continue;
-        struct named_tensor item = {0};
+        struct named_tensor item = {};
         if (read_tensor(&item.tensor, entry, data, error))
             return error_wrap(error, "tensor %.*s", STR_FMT(entry->key));
         item.name = strndup(entry->key.data, entry->key.len);
@@ -121,5 +121,5 @@ void tensor_list_free(struct tensor_list *list)
     for (size_t i = 0; i < list->count; i++)
         free(list->items[i].name);
     free(list->items);
-    *list = (struct tensor_list){0};
+    *list = (struct tensor_list){};
 }

@@ -79,7 +79,7 @@ static uint64_t keep_likeliest(struct sampler *sampler, uint64_t quota, bool by_
     const struct candidate *end = sampler->candidates + sampler->count;
     uint32_t lowest = 0, settled = 0; /* the last one's rank, and the bits of it that are known */
     for (int shift = 32 - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
-        uint64_t sums[DIGITS] = {0};
+        uint64_t sums[DIGITS] = {};
         for (const struct candidate *next = sampler->candidates; next < end; next++)
             if ((next->rank & settled) == lowest)
                 sums[(next->rank >> shift) % DIGITS] += by_mass ? next->mass : 1;

@@ -4,14 +4,14 @@
 #include "worker/model/backend.h"
 
 /* The likeliest token's mass. Four million of them still fit in 63 bits. */
-#define SAMPLE_MASS_ONE 0x1p40F
+constexpr float SAMPLE_MASS_ONE = 0x1p40F;
 /* Below this exponent, a mass rounds down to nothing. */
-#define SAMPLE_EXPONENT_MIN (-27.7F)
+constexpr float SAMPLE_EXPONENT_MIN = -27.7F;
 
 /* Scratch space for one thread at a time. */
 struct sampler;
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct sampler *sampler_new(uint32_t vocab_size);
 void sampler_free(struct sampler *sampler);
 

@@ -8,7 +8,7 @@
 enum dtype { DTYPE_BF16, DTYPE_F16, DTYPE_F32 };
 
 struct tensor {
-    const void *data; /* NULL when the model has no such tensor; may be unaligned */
+    const void *data; /* null when the model has no such tensor; may be unaligned */
     enum dtype dtype;
     uint32_t rows, columns; /* a vector has one row */
 };

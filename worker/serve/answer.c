@@ -19,7 +19,7 @@ static void add_call(struct choice *choice, const struct reply_part *part)
     }
     choice->calls = calls;
     struct tool_call *call = &calls[choice->call_count++];
-    *call = (struct tool_call){0};
+    *call = (struct tool_call){};
     buf_put(&call->name, part->name);
     buf_put(&call->arguments, part->text);
     choice->failed |= call->name.failed || call->arguments.failed;

@@ -31,7 +31,7 @@ static void read_generation(struct fields *fields, struct request *request)
 
 static int read_body(struct intake *intake, struct fields *fields, struct request *request)
 {
-    struct intake_chat chat = {0};
+    struct intake_chat chat = {};
     if (api_prefills(intake->api))
         read_generation(fields, request);
     read_tool_choice(fields, &chat, request);

@@ -130,7 +130,7 @@ static void close_block(struct buf *out, struct choice *choice)
         return;
     begin_block_event(out, "content_block_stop", choice);
     end_event(out);
-    choice->open_block = NULL;
+    choice->open_block = nullptr;
 }
 
 /* Up to the block itself, which is to hold `source`. */

@@ -2,24 +2,24 @@
 
 #include "proto/api.h"
 
-/* The string that opens with the line, of a content that is one or of a part; or NULL. */
+/* The string that opens with the line, of a content that is one or of a part; or null. */
 static const struct jvalue *billed_text(const struct jvalue *holder)
 {
     const struct jvalue *text =
         jvalue_is(holder, JVALUE_OBJECT) ? jvalue_get(holder, "text") : holder;
-    return str_starts(jvalue_text(text), API_BILLING_LINE) ? text : NULL;
+    return str_starts(jvalue_text(text), API_BILLING_LINE) ? text : nullptr;
 }
 
-/* The content of a system message that has the line; or NULL. */
+/* The content of a system message that has the line; or null. */
 static const struct jvalue *billed_content(const struct jvalue *message)
 {
     if (!str_is(jvalue_text(jvalue_get(message, "role")), "system"))
-        return NULL;
+        return nullptr;
     const struct jvalue *content = jvalue_get(message, "content");
     JVALUE_EACH (part, content)
         if (billed_text(part))
             return content;
-    return billed_text(content) ? content : NULL;
+    return billed_text(content) ? content : nullptr;
 }
 
 /* Each of these copies to `to`, and returns the end of its copy. */
@@ -71,13 +71,13 @@ const struct jvalue *billing_line_drop(const struct jvalue *messages, struct buf
 {
     bool has_line = false;
     JVALUE_EACH (message, messages)
-        has_line |= billed_content(message) != NULL;
+        has_line |= billed_content(message) != nullptr;
     if (!has_line)
         return messages;
     buf_clear(room);
     struct jvalue *copy = (struct jvalue *)buf_reserve(room, messages->span * sizeof *copy);
     if (!copy)
-        return NULL;
+        return nullptr;
     struct jvalue *end = copy + 1;
     *copy = *messages;
     JVALUE_EACH (message, messages)

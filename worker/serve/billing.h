@@ -5,5 +5,5 @@
 #include "common/jread.h"
 
 /* Returns `messages`, or if they have such a line a copy without it, which lives in `room` and
- * borrows their text. NULL when out of memory. */
+ * borrows their text. Null when out of memory. */
 const struct jvalue *billing_line_drop(const struct jvalue *messages, struct buf *room);

@@ -15,7 +15,7 @@ struct breakpoints {
 };
 
 /* Asks for all of a prompt, however long. */
-#define BREAKPOINT_AT_END SIZE_MAX
+constexpr size_t BREAKPOINT_AT_END = SIZE_MAX;
 
 /* Adds what the members of a body ask for: `cache_control`, and OpenAI's `prompt_cache_*`. */
 void breakpoints_add_body(struct breakpoints *points, const struct jvalue *body);

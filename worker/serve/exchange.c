@@ -13,7 +13,7 @@ struct exchange {
     struct exchanges *owner;
     struct list link;
     struct list turn;       /* in `queued`, or among those that a delivery touched */
-    struct http_call *call; /* NULL once the reply has ended */
+    struct http_call *call; /* null once the reply has ended */
     enum api api;
     struct buf headers;
     bool streaming, blocked;
@@ -68,7 +68,7 @@ static void settle(struct exchange *exchange)
 /* For every end of a reply. */
 static void let_go(struct exchange *exchange)
 {
-    exchange->call = NULL;
+    exchange->call = nullptr;
     for (uint32_t i = 0; exchange->tasks_open && i < exchange->answer.choice_count; i++)
         runner_cancel(exchange->owner->runner, &exchange->tasks[i]);
 }
@@ -80,7 +80,7 @@ static void fail(struct exchange *exchange, const struct refusal *refusal)
         return;
     log_debug("a request failed with status %d", refusal->status);
     if (exchange->streaming) {
-        struct buf event = {0};
+        struct buf event = {};
         api_error_event(&event, exchange->api, refusal->status, refusal->code,
                         refusal->error.message);
         http_reply_write(call, buf_str(&event));
@@ -284,13 +284,13 @@ static void read_on_pool(uv_work_t *work)
 
 static void read_queued(struct exchanges *exchanges);
 
-static void after_read(uv_work_t *work, int status __attribute__((unused)))
+static void after_read(uv_work_t *work, int)
 {
     struct exchange *exchange = CONTAINER_OF(work, struct exchange, work);
     struct exchanges *exchanges = exchange->owner;
     exchanges->idle[exchanges->idle_count++] = exchange->intake;
     exchanges->unread--;
-    exchange->intake = NULL;
+    exchange->intake = nullptr;
 
     if (exchange->call)
         http_call_drop_body(exchange->call);
@@ -324,7 +324,7 @@ void exchanges_accept(struct exchanges *exchanges, struct http_call *call, enum 
     }
     struct exchange *exchange = calloc(1, sizeof *exchange);
     if (!exchange) {
-        http_reply_error(call, 503, headers, NULL, "the worker is out of memory");
+        http_reply_error(call, 503, headers, nullptr, "the worker is out of memory");
         return;
     }
     exchange->owner = exchanges;
@@ -332,7 +332,7 @@ void exchanges_accept(struct exchanges *exchanges, struct http_call *call, enum 
     exchange->api = api;
     buf_put(&exchange->headers, headers);
     exchange->body = call->body;
-    call->body = (struct buf){0};
+    call->body = (struct buf){};
     exchange->request.seed = random_next(&exchanges->random);
     struct str tenant = http_header_value(call->head, API_TENANT_HEADER);
     exchange->request.retention.tenant = XXH3_64bits(tenant.data, tenant.len);
@@ -348,7 +348,7 @@ void exchanges_accept(struct exchanges *exchanges, struct http_call *call, enum 
 
 void exchanges_abandon(struct exchanges *exchanges, const struct refusal *refusal)
 {
-    exchanges->runner = NULL;
+    exchanges->runner = nullptr;
     LIST_EACH (link, &exchanges->all) {
         struct exchange *exchange = CONTAINER_OF(link, struct exchange, link);
         exchange->tasks_open = 0;

@@ -16,7 +16,7 @@ enum { EXCHANGE_READERS = 4 };
 struct exchanges {
     uv_loop_t *loop;
     const struct served *served;
-    struct runner *runner; /* NULL once they are abandoned */
+    struct runner *runner; /* null once they are abandoned */
     size_t waiting_max;
     uint64_t random;
 

@@ -6,9 +6,9 @@
 #include "proto/kv_events.h"
 
 /* Written to a subscriber that has stopped reading, before it is left for a new snapshot. */
-#define BACKLOG_BYTES_MAX (256 * KIB)
+constexpr size_t BACKLOG_BYTES_MAX = 256 * KIB;
 /* A smaller move in KV usage waits for the next message. */
-#define USAGE_STEP 0.01
+constexpr double USAGE_STEP = 0.01;
 
 enum { RUNS_MAX = 256 };
 
@@ -124,9 +124,9 @@ static void on_drained(void *owner)
 void feed_subscribe(struct feed *feed, struct http_call *call, struct str headers)
 {
     struct subscriber *subscriber =
-        feed->subscriber_count < FEED_SUBSCRIBERS_MAX ? calloc(1, sizeof *subscriber) : NULL;
+        feed->subscriber_count < FEED_SUBSCRIBERS_MAX ? calloc(1, sizeof *subscriber) : nullptr;
     if (!subscriber) {
-        http_reply_error(call, 503, STR(""), NULL, "there is no room for subscriber %zu",
+        http_reply_error(call, 503, STR(""), nullptr, "there is no room for subscriber %zu",
                          feed->subscriber_count + 1);
         return;
     }
@@ -156,7 +156,7 @@ void feed_deliver(struct feed *feed, const struct runner_delivery *delivery)
 
     LIST_EACH (link, &feed->subscribers) {
         struct subscriber *subscriber = CONTAINER_OF(link, struct subscriber, link);
-        struct buf out = {0};
+        struct buf out = {};
         if (subscriber->state == AWAITING_SNAPSHOT && delivery->has_snapshot) {
             write_marks(subscriber, &delivery->snapshot, true, &out);
             subscriber->state = LIVE;
@@ -172,9 +172,9 @@ void feed_heartbeat(struct feed *feed)
     runner_stats(feed->runner, &feed->sent);
     LIST_EACH (link, &feed->subscribers) {
         struct subscriber *subscriber = CONTAINER_OF(link, struct subscriber, link);
-        struct buf out = {0};
+        struct buf out = {};
         if (subscriber->state != BEHIND)
-            write_marks(subscriber, &(struct runner_marks){0}, false, &out);
+            write_marks(subscriber, &(struct runner_marks){}, false, &out);
         send_out(subscriber, &out);
     }
 }

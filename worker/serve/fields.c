@@ -19,7 +19,7 @@ const struct jvalue *fields_typed(struct fields *fields, const char *name, enum 
     if (!value || value->type == type)
         return value;
     fields_fault(fields, name, wanted);
-    return NULL;
+    return nullptr;
 }
 
 bool fields_bool(struct fields *fields, const char *name, bool otherwise)
@@ -139,7 +139,7 @@ int fields_add_chat(struct fields *fields, struct intake *intake, struct intake_
     const struct jvalue *kwargs =
         fields_typed(fields, "chat_template_kwargs", JVALUE_OBJECT, "an object");
     chat->kwargs = chat->kwargs ? chat->kwargs : kwargs;
-    chat->tools = jvalue_first(chat->tools) ? chat->tools : NULL;
+    chat->tools = jvalue_first(chat->tools) ? chat->tools : nullptr;
     chat->add_generation_prompt = fields_bool(fields, "add_generation_prompt", true);
     chat->add_special = fields_bool(fields, "add_special_tokens", false);
     if (chat->calls == INTAKE_CALLS_FORCED)

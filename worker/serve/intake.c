@@ -6,11 +6,11 @@
 #include "worker/serve/place.h"
 #include "worker/serve/standin.h"
 
-#define KEPT_BYTES_MAX (2 * MIB)
+constexpr size_t KEPT_BYTES_MAX = 2 * MIB;
 /* A prompt is refused unread if it weighs more than this, and so much for each token of the
  * context. Text has about 4 bytes a token, and templates drop some, such as the reasoning of
  * earlier turns. */
-#define WEIGHT_ALLOWED MIB
+constexpr size_t WEIGHT_ALLOWED = MIB;
 enum { WEIGHT_ALLOWED_PER_TOKEN = 32, VALUE_WEIGHT = 4 };
 
 int intake_init(struct intake *intake, const struct served *served)
@@ -43,7 +43,8 @@ void intake_free(struct intake *intake)
 static int check_weight(const struct intake *intake, const struct jvalue *body,
                         struct refusal *refusal)
 {
-    const struct jvalue *batch = intake->api == API_COMPLETIONS ? jvalue_get(body, "prompt") : NULL;
+    const struct jvalue *batch =
+        intake->api == API_COMPLETIONS ? jvalue_get(body, "prompt") : nullptr;
     const struct jvalue *first = jvalue_first(batch);
     uint64_t prompts = first && first->type != JVALUE_NUMBER ? batch->count : 1;
     uint32_t tokens_max = intake->served->tokens_max;
@@ -63,7 +64,7 @@ const struct jvalue *intake_parse(struct intake *intake, enum api api, const str
     intake->api = api;
     struct error why;
     const struct jvalue *root = jreader_borrow(intake->reader, body, &why);
-    intake->breakpoints = (struct breakpoints){0};
+    intake->breakpoints = (struct breakpoints){};
     breakpoints_add_body(&intake->breakpoints, root);
     if (!root)
         refuse(refusal, "the body cannot be read as JSON: %s", why.message);
@@ -75,7 +76,7 @@ const struct jvalue *intake_parse(struct intake *intake, enum api api, const str
         refuse_no_memory(refusal);
     else if (!check_weight(intake, root, refusal))
         return root;
-    return NULL;
+    return nullptr;
 }
 
 static int check_length(const struct intake *intake, uint32_t tokens, struct refusal *refusal)
@@ -165,7 +166,7 @@ static int add_encoded(struct intake *intake, struct str text, bool add_special,
 int intake_add_text(struct intake *intake, struct str text, bool add_special,
                     struct request *request, struct refusal *refusal)
 {
-    return add_encoded(intake, text, add_special, &(struct place_prompt){0}, request, refusal);
+    return add_encoded(intake, text, add_special, &(struct place_prompt){}, request, refusal);
 }
 
 int intake_add_ids(struct intake *intake, const struct jvalue *ids, struct request *request,
@@ -216,7 +217,7 @@ static int render(struct intake *intake, const struct intake_chat *chat, size_t 
         standin_render(&asked, &intake->text);
     } else if (served->chat) {
         if (chat->calls == INTAKE_CALLS_NONE && !chat_supports_tools(served->chat))
-            asked.tools = NULL;
+            asked.tools = nullptr;
         failed = chat_render(served->chat, &asked, &intake->text, &why);
     } else {
         failed = error_set(&why, "this model has no chat template; use /v1/completions");

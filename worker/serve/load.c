@@ -13,9 +13,9 @@
 
 /* Pinned memory cannot be reclaimed, and a machine without limits may run a worker for each of its
  * eight GPUs. Workers that share a GPU share its part of the memory too. */
-#define HOST_SHARE_OF_LIMIT 0.5
-#define HOST_SHARE_OF_MACHINE (HOST_SHARE_OF_LIMIT / 8)
-#define HOST_DEFAULT_BYTES_MAX (64 * KIB * MIB)
+constexpr double HOST_SHARE_OF_LIMIT = 0.5;
+constexpr double HOST_SHARE_OF_MACHINE = HOST_SHARE_OF_LIMIT / 8;
+constexpr size_t HOST_DEFAULT_BYTES_MAX = 64 * KIB * MIB;
 
 static int limits_for(const struct load_settings *settings, uint32_t context_tokens,
                       uint64_t host_bytes, size_t page_bytes, struct backend_limits *limits,
@@ -135,7 +135,7 @@ static int load_weights(struct loaded *loaded, const char *folder, struct error 
 static int load_files(struct loaded *loaded, const char *name, bool with_weights,
                       struct error *error)
 {
-    struct buf path = {0};
+    struct buf path = {};
     int failed = hub_resolve(name, &path, error);
     const char *folder = buf_cstr(&path);
     if (!failed && path.failed)
@@ -148,7 +148,7 @@ static int load_files(struct loaded *loaded, const char *name, bool with_weights
 
 int load_all(struct loaded *loaded, const struct load_settings *settings, struct error *error)
 {
-    *loaded = (struct loaded){0};
+    *loaded = (struct loaded){};
     bool is_timing = !strcmp(settings->device, "timing");
     if (!settings->model && !is_timing)
         return error_set(error, "name a model with --model: a folder, or OWNER/NAME on the hub");

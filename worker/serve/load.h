@@ -7,7 +7,7 @@
 #include "worker/text/tokenizer.h"
 
 /* Asks for the device's default. */
-#define LOAD_HOST_CACHE_DEFAULT INT64_C(-1)
+constexpr int64_t LOAD_HOST_CACHE_DEFAULT = -1;
 
 struct load_settings {
     const char *model; /* a folder or a hub name; only the timing device does without */

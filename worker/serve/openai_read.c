@@ -65,7 +65,7 @@ static int read_prompts(struct intake *intake, struct fields *fields, struct req
         return -1;
 
     const struct jvalue *prompts = jvalue_get(fields->body, "prompt");
-    const struct jvalue *first = jvalue_is(prompts, JVALUE_ARRAY) ? jvalue_first(prompts) : NULL;
+    const struct jvalue *first = jvalue_is(prompts, JVALUE_ARRAY) ? jvalue_first(prompts) : nullptr;
     if (!first || first->type == JVALUE_NUMBER)
         return add_prompt(intake, prompts, add_special, request, fields->refusal);
     if (prompts->count * request->samples > REQUEST_CHOICES_MAX)

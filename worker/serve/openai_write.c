@@ -3,25 +3,25 @@
 #include "common/jwrite.h"
 #include "worker/serve/openai.h"
 
-/* Jansson takes NULL from a failed call as a failure of the one that it is passed to, and releases
+/* Jansson takes null from a failed call as a failure of the one that it is passed to, and releases
  * the other arguments. So running out of memory shows once, in jwrite_take(). */
 
-/* `object` with one more member, or NULL. */
+/* `object` with one more member, or null. */
 static json_t *with(json_t *object, const char *key, json_t *value)
 {
     if (json_object_set_new(object, key, value) == 0)
         return object;
     json_decref(object);
-    return NULL;
+    return nullptr;
 }
 
-/* `array` with one more item, or NULL. */
+/* `array` with one more item, or null. */
 static json_t *plus(json_t *array, json_t *item)
 {
     if (json_array_append_new(array, item) == 0)
         return array;
     json_decref(array);
-    return NULL;
+    return nullptr;
 }
 
 /* Empties `text`. */

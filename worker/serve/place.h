@@ -9,14 +9,14 @@
 #include "worker/engine/engine.h"
 
 /* Where a message's text ends in the prompt, if that is known. */
-#define PLACE_NO_EDGE SIZE_MAX
+constexpr size_t PLACE_NO_EDGE = SIZE_MAX;
 
 struct place_prompt {
     size_t bytes;
     const size_t *edges; /* one for each message: a byte of the prompt, or PLACE_NO_EDGE */
     size_t edge_count;
     uint32_t token_count;
-    const uint32_t *offsets; /* where each token starts; NULL if all are `token_bytes` long */
+    const uint32_t *offsets; /* where each token starts; null if all are `token_bytes` long */
     uint32_t token_bytes;
     size_t system_edge; /* of a system prompt that is no message; 0 if there is none */
 };

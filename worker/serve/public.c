@@ -42,8 +42,8 @@ static int add(struct public_prefixes *prefixes, const struct request *request, 
 int public_load(struct public_prefixes *prefixes, const char *path, const struct served *served,
                 struct error *error)
 {
-    struct buf text = {0};
-    struct request request = {0};
+    struct buf text = {};
+    struct request request = {};
     struct intake intake;
     int result = intake_init(&intake, served) ? error_set(error, "out of memory")
                                               : buf_read_file(&text, path, error);

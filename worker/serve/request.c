@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-_Static_assert(ENGINE_SCOPE_BYTES == SHA256_DIGEST_LENGTH, "a scope is a SHA-256 digest");
+static_assert(ENGINE_SCOPE_BYTES == SHA256_DIGEST_LENGTH, "a scope is a SHA-256 digest");
 
 void request_free(struct request *request)
 {

@@ -30,7 +30,7 @@ struct request {
 
     struct reply_format reply_format;
     struct buf forced_call;      /* its opening, with which the prompt ends; or empty */
-    struct jvalue *strict_tools; /* see strict.h; or NULL */
+    struct jvalue *strict_tools; /* see strict.h; or null */
     bool single_call;            /* the answer ends with its first tool call */
     bool skip_special;
     bool streams, streams_usage;
@@ -57,7 +57,7 @@ static inline uint32_t request_token_count(const struct request *request)
 /* Why a request is not served. */
 struct refusal {
     int status;       /* of HTTP */
-    const char *code; /* static, or NULL */
+    const char *code; /* static, or null */
     struct error error;
 };
 
@@ -67,5 +67,5 @@ struct refusal {
 /* Each returns -1, so that `return refuse(...)` fails a function. */
 int refuse_as(struct refusal *refusal, int status, const char *code, const char *format, ...)
     PRINTF_LIKE(4);
-#define refuse(refusal, ...) refuse_as(refusal, 400, NULL, __VA_ARGS__)
-#define refuse_no_memory(refusal) refuse_as(refusal, 503, NULL, "the worker is out of memory")
+#define refuse(refusal, ...) refuse_as(refusal, 400, nullptr, __VA_ARGS__)
+#define refuse_no_memory(refusal) refuse_as(refusal, 503, nullptr, "the worker is out of memory")

@@ -7,7 +7,7 @@
 
 /* A step starts where the last one ended, even if the thread wakes this much later, so that
  * oversleeping does not slow the timing device. */
-#define LAG_MAX_US (2 * MILLISECOND_US)
+constexpr int64_t LAG_MAX_US = 2 * MILLISECOND_US;
 
 struct runner {
     uv_async_t wake_loop;
@@ -186,7 +186,7 @@ static void *run(void *argument)
         }
     }
     pthread_mutex_unlock(&runner->lock);
-    return NULL;
+    return nullptr;
 }
 
 /* ---- The loop's thread ---- */
@@ -196,7 +196,7 @@ static void deliver(uv_async_t *handle)
     struct runner *runner = CONTAINER_OF(handle, struct runner, wake_loop);
     pthread_mutex_lock(&runner->lock);
     struct runner_delivery delivery = runner->ready;
-    runner->ready = (struct runner_delivery){0};
+    runner->ready = (struct runner_delivery){};
     pthread_mutex_unlock(&runner->lock);
     runner->on_delivery(runner->context, &delivery);
     delivery_free(&delivery);
@@ -221,14 +221,14 @@ struct runner *runner_start(uv_loop_t *loop, struct backend *backend, struct eng
     if (!runner || uv_async_init(loop, &runner->wake_loop, deliver)) {
         free(runner);
         error_set(error, "cannot start the engine: out of memory or of file descriptors");
-        return NULL;
+        return nullptr;
     }
     uv_unref((uv_handle_t *)&runner->wake_loop);
     runner->on_delivery = on_delivery;
     runner->context = context;
     runner->now_us = clock_now_us();
     list_init(&runner->inbox);
-    pthread_mutex_init(&runner->lock, NULL);
+    pthread_mutex_init(&runner->lock, nullptr);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -240,12 +240,12 @@ struct runner *runner_start(uv_loop_t *loop, struct backend *backend, struct eng
     runner->engine = engine_new(backend, &config);
     if (runner->engine) {
         engine_stats(runner->engine, &runner->stats);
-        if (pthread_create(&runner->thread, NULL, run, runner) == 0)
+        if (pthread_create(&runner->thread, nullptr, run, runner) == 0)
             return runner;
     }
     uv_close((uv_handle_t *)&runner->wake_loop, free_runner);
     error_set(error, "cannot start the engine: out of memory or of threads");
-    return NULL;
+    return nullptr;
 }
 
 static void unlock_and_wake(struct runner *runner)
@@ -259,9 +259,9 @@ void runner_stop(struct runner *runner)
     pthread_mutex_lock(&runner->lock);
     runner->stopping = true;
     unlock_and_wake(runner);
-    pthread_join(runner->thread, NULL);
+    pthread_join(runner->thread, nullptr);
     engine_free(runner->engine);
-    runner->engine = NULL;
+    runner->engine = nullptr;
     uv_close((uv_handle_t *)&runner->wake_loop, free_runner);
 }
 

@@ -56,7 +56,7 @@ typedef void runner_delivery_fn(void *context, const struct runner_delivery *del
 
 struct runner;
 
-/* Borrows `backend` until runner_stop(). NULL with `error` set. The runner does not keep the loop
+/* Borrows `backend` until runner_stop(). Null with `error` set. The runner does not keep the loop
  * alive. */
 struct runner *runner_start(uv_loop_t *loop, struct backend *backend, struct engine_config config,
                             runner_delivery_fn *on_delivery, void *context, struct error *error);

@@ -26,7 +26,7 @@ static bool spend(struct check check, size_t steps)
 static const struct jvalue *member_of(struct check check, const struct jvalue *object,
                                       struct str key)
 {
-    const struct jvalue *found = NULL;
+    const struct jvalue *found = nullptr;
     if (jvalue_is(object, JVALUE_OBJECT) && spend(check, object->count))
         JVALUE_EACH (member, object)
             if (str_equal(member->key, key))
@@ -47,7 +47,7 @@ static bool is_equal(struct check check, const struct jvalue *a, const struct jv
         if (!is_equal(check, child,
                       a->type == JVALUE_ARRAY ? beside : member_of(check, b, child->key)))
             return false;
-        beside = beside ? jvalue_next(b, beside) : NULL;
+        beside = beside ? jvalue_next(b, beside) : nullptr;
     }
     return true;
 }
@@ -100,7 +100,7 @@ static bool fits_all(struct check check, const struct jvalue *rule, const struct
 /* Of an object, and not of another type of value. */
 static const struct jvalue *if_object(const struct jvalue *value)
 {
-    return value->type == JVALUE_OBJECT ? value : NULL;
+    return value->type == JVALUE_OBJECT ? value : nullptr;
 }
 
 static bool properties_fit(struct check check, const struct jvalue *rule,
@@ -134,7 +134,7 @@ static bool has_required(struct check check, const struct jvalue *rule, const st
 
 static bool items_fit(struct check check, const struct jvalue *rule, const struct jvalue *value)
 {
-    JVALUE_EACH (item, value->type == JVALUE_ARRAY ? value : NULL)
+    JVALUE_EACH (item, value->type == JVALUE_ARRAY ? value : nullptr)
         if (!accepts(check, rule, item))
             return false;
     return true;
@@ -144,7 +144,7 @@ static bool fits_reference(struct check check, const struct jvalue *rule,
                            const struct jvalue *value)
 {
     struct str path = jvalue_text(rule);
-    const struct jvalue *target = str_is(str_cut(&path, '/'), "#") ? check.root : NULL;
+    const struct jvalue *target = str_is(str_cut(&path, '/'), "#") ? check.root : nullptr;
     while (target && path.len)
         target = member_of(check, target, str_cut(&path, '/'));
     return target && accepts(check, target, value);
@@ -198,7 +198,7 @@ static const struct keyword *keyword_of(const struct jvalue *rule)
     for (size_t i = 0; i < COUNT(keywords); i++)
         if (str_is(rule->key, keywords[i].name))
             return &keywords[i];
-    return NULL;
+    return nullptr;
 }
 
 static bool is_within(struct check check, const struct keyword *keyword, const struct jvalue *rule,
@@ -244,11 +244,11 @@ const struct jvalue *schema_find_unchecked(const struct jvalue *schema)
         if (!keyword || (keyword->holds == HOLDS_SCHEMA && rule->type == JVALUE_ARRAY))
             return rule;
         const struct jvalue *found =
-            keyword->holds == HOLDS_SCHEMA ? schema_find_unchecked(rule) : NULL;
-        JVALUE_EACH (inner, keyword->holds == HOLDS_SCHEMAS ? rule : NULL)
+            keyword->holds == HOLDS_SCHEMA ? schema_find_unchecked(rule) : nullptr;
+        JVALUE_EACH (inner, keyword->holds == HOLDS_SCHEMAS ? rule : nullptr)
             found = found ? found : schema_find_unchecked(inner);
         if (found)
             return found;
     }
-    return NULL;
+    return nullptr;
 }

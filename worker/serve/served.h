@@ -7,8 +7,8 @@
 
 struct served {
     const char *name;
-    const struct tokenizer *tokenizer; /* NULL when standin.h takes the place of both */
-    const struct chat *chat;           /* NULL for a model without a template */
+    const struct tokenizer *tokenizer; /* null when standin.h takes the place of both */
+    const struct chat *chat;           /* null for a model without a template */
     uint32_t context_tokens;
     uint32_t tokens_max; /* of a prompt and its answer: the context, or a smaller KV cache */
     uint32_t retained_tokens_max; /* of one tenant */

@@ -14,11 +14,11 @@
 #include "worker/serve/metrics.h"
 #include "worker/serve/openai.h"
 
-#define BODY_BYTES_MAX (32 * MIB)
+constexpr size_t BODY_BYTES_MAX = 32 * MIB;
 /* Of all the bodies that are not yet tokenized. */
-#define UNREAD_BYTES_MAX (1024 * MIB)
+constexpr size_t UNREAD_BYTES_MAX = 1024 * MIB;
 /* Long enough for the errors to reach their clients, and for a probe to see why it stops. */
-#define FAILED_US SECOND_US
+constexpr int64_t FAILED_US = SECOND_US;
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -32,7 +32,7 @@ struct server {
     uv_timer_t heartbeat, deadline;
     struct http_server *http;
     struct http_budget budget;
-    struct runner *runner; /* NULL once it has stopped */
+    struct runner *runner; /* null once it has stopped */
     struct exchanges exchanges;
     struct feed feed;
 
@@ -47,21 +47,20 @@ static void reply_with(struct http_call *call, struct buf *headers, struct str t
 {
     buf_put(headers, type);
     if (headers->failed || body->failed)
-        http_reply_error(call, 503, STR(""), NULL, "the worker is out of memory");
+        http_reply_error(call, 503, STR(""), nullptr, "the worker is out of memory");
     else
         http_reply(call, 200, buf_str(headers), buf_str(body));
     buf_free(body);
 }
 
-static void get_health(struct server *server __attribute__((unused)), struct http_call *call,
-                       struct buf *headers)
+static void get_health(struct server *, struct http_call *call, struct buf *headers)
 {
     http_reply(call, 200, buf_str(headers), STR(""));
 }
 
 static void get_models(struct server *server, struct http_call *call, struct buf *headers)
 {
-    struct buf body = {0};
+    struct buf body = {};
     openai_write_models(&body, &server->served, server->start_unix_us / SECOND_US);
     reply_with(call, headers, HTTP_TYPE_JSON, &body);
 }
@@ -70,7 +69,7 @@ static void get_metrics(struct server *server, struct http_call *call, struct bu
 {
     struct engine_stats stats;
     runner_stats(server->runner, &stats);
-    struct buf body = {0};
+    struct buf body = {};
     metrics_write(&body, &stats, server->start_unix_us);
     reply_with(call, headers, PROMETHEUS_CONTENT_TYPE, &body);
 }
@@ -78,7 +77,7 @@ static void get_metrics(struct server *server, struct http_call *call, struct bu
 static void get_events(struct server *server, struct http_call *call, struct buf *headers)
 {
     if (server->draining) {
-        http_reply_error(call, 503, buf_str(headers), NULL, "the worker is stopping");
+        http_reply_error(call, 503, buf_str(headers), nullptr, "the worker is stopping");
         return;
     }
     buf_put(headers, STR("content-type: application/octet-stream\r\n"));
@@ -110,24 +109,26 @@ static void on_call(struct http_call *call, void *context)
 {
     struct server *server = context;
     const struct http_head *head = call->head;
-    struct buf headers = {0};
+    struct buf headers = {};
     struct str id = http_header_value(head, "x-request-id");
     if (id.len)
         buf_printf(&headers, "x-request-id: %.*s\r\n", STR_FMT(id));
 
-    const struct endpoint *endpoint = NULL;
+    const struct endpoint *endpoint = nullptr;
     for (size_t i = 0; i < COUNT(endpoints); i++)
         if (str_is(head->path, endpoints[i].path))
             endpoint = &endpoints[i];
 
     if (!endpoint) {
-        http_reply_error(call, 404, buf_str(&headers), NULL, "this worker does not serve the path");
+        http_reply_error(call, 404, buf_str(&headers), nullptr,
+                         "this worker does not serve the path");
     } else if (!str_is(head->method, endpoint->method)) {
         buf_printf(&headers, "allow: %s\r\n", endpoint->method);
-        http_reply_error(call, 405, buf_str(&headers), NULL, "%s takes only %s", endpoint->path,
+        http_reply_error(call, 405, buf_str(&headers), nullptr, "%s takes only %s", endpoint->path,
                          endpoint->method);
     } else if (!server->runner) {
-        http_reply_error(call, 503, buf_str(&headers), NULL, "%s", server->stopped.error.message);
+        http_reply_error(call, 503, buf_str(&headers), nullptr, "%s",
+                         server->stopped.error.message);
     } else {
         endpoint->handle(server, call, &headers);
     }
@@ -142,7 +143,7 @@ static void stop_engine(struct server *server)
     uv_timer_stop(&server->heartbeat);
     feed_close(&server->feed);
     runner_stop(server->runner);
-    server->runner = NULL;
+    server->runner = nullptr;
     exchanges_abandon(&server->exchanges, &server->stopped);
 }
 
@@ -151,7 +152,7 @@ static void on_deadline(uv_timer_t *timer)
     uv_stop(timer->loop);
 }
 
-static void on_signal(uv_signal_t *handle, int number __attribute__((unused)))
+static void on_signal(uv_signal_t *handle, int)
 {
     struct server *server = handle->loop->data;
     if (server->draining || server->failed) {
@@ -171,7 +172,7 @@ static void on_delivery(void *context, const struct runner_delivery *delivery)
     struct server *server = context;
     if (delivery->failure) {
         server->failed = true;
-        refuse_as(&server->stopped, 500, NULL, "the engine failed: %s", delivery->failure);
+        refuse_as(&server->stopped, 500, nullptr, "the engine failed: %s", delivery->failure);
         stop_engine(server);
         uv_timer_start(&server->deadline, on_deadline, FAILED_US / MILLISECOND_US, 0);
         return;
@@ -181,10 +182,10 @@ static void on_delivery(void *context, const struct runner_delivery *delivery)
     exchanges_deliver(delivery);
 }
 
-static void close_handle(uv_handle_t *handle, void *argument __attribute__((unused)))
+static void close_handle(uv_handle_t *handle, void *)
 {
     if (!uv_is_closing(handle))
-        uv_close(handle, NULL);
+        uv_close(handle, nullptr);
 }
 
 static void stop(struct server *server)
@@ -195,13 +196,13 @@ static void stop(struct server *server)
         signal(stop_signals[i], SIG_IGN);
     }
     if (server->runner) {
-        refuse_as(&server->stopped, 503, NULL, "the worker is stopping");
+        refuse_as(&server->stopped, 503, nullptr, "the worker is stopping");
         stop_engine(server);
     }
     if (server->http)
         http_server_close(server->http);
     uv_run(&server->loop, UV_RUN_DEFAULT);
-    uv_walk(&server->loop, close_handle, NULL);
+    uv_walk(&server->loop, close_handle, nullptr);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     exchanges_free(&server->exchanges);
@@ -236,7 +237,7 @@ static int start_engine(struct server *server, struct error *error)
 {
     const struct server_config *config = server->config;
     uint64_t random;
-    int failure = uv_random(NULL, NULL, &random, sizeof random, 0, NULL);
+    int failure = uv_random(nullptr, nullptr, &random, sizeof random, 0, nullptr);
     if (failure)
         return error_set(error, "cannot get random numbers: %s", uv_strerror(failure));
 

@@ -59,7 +59,7 @@ static int32_t token_of(const char bytes[STANDIN_TOKEN_BYTES])
 void standin_encode(struct str text, struct buf *tokens)
 {
     for (size_t at = 0; at < text.len; at += STANDIN_TOKEN_BYTES) {
-        char bytes[STANDIN_TOKEN_BYTES] = {0};
+        char bytes[STANDIN_TOKEN_BYTES] = {};
         memcpy(bytes, text.data + at, MIN(sizeof bytes, text.len - at));
         int32_t token = token_of(bytes);
         buf_append(tokens, &token, sizeof token);

@@ -39,5 +39,5 @@ struct str stop_at(const struct stop_set *set, struct str text)
         if (str_equal(stop, (struct str){text.data, MIN(text.len, stop.len)}))
             return stop;
     }
-    return (struct str){0};
+    return (struct str){};
 }

@@ -33,7 +33,7 @@ static size_t put_value(struct translator *out, const char *key, enum jvalue_typ
 
 static size_t begin_parent(struct translator *out, const char *key, enum jvalue_type type)
 {
-    return put_value(out, key, type, (struct str){0});
+    return put_value(out, key, type, (struct str){});
 }
 
 static void end_parent(struct translator *out, size_t index)
@@ -135,7 +135,7 @@ static struct str text_of(struct translator *out, const struct jvalue *block, en
 static void put_text(struct translator *out, const struct jvalue *block, enum place place)
 {
     struct str text = text_of(out, block, place);
-    size_t part = begin_parent(out, NULL, JVALUE_OBJECT);
+    size_t part = begin_parent(out, nullptr, JVALUE_OBJECT);
     put_string(out, "type", STR("text"));
     put_string(out, "text", text);
     put_breakpoint(out, block);
@@ -150,7 +150,7 @@ static const struct jvalue *first_block(const struct jvalue *content)
 
 static const struct jvalue *next_block(const struct jvalue *content, const struct jvalue *block)
 {
-    return block == content ? NULL : jvalue_next(content, block);
+    return block == content ? nullptr : jvalue_next(content, block);
 }
 
 static void put_texts(struct translator *out, const struct jvalue *content, enum place place)
@@ -167,7 +167,7 @@ static void put_texts(struct translator *out, const struct jvalue *content, enum
 static size_t begin_message(struct translator *out, struct str role)
 {
     buf_append(out->parts, &out->part, sizeof out->part);
-    size_t message = begin_parent(out, NULL, JVALUE_OBJECT);
+    size_t message = begin_parent(out, nullptr, JVALUE_OBJECT);
     put_string(out, "role", role);
     return message;
 }
@@ -212,7 +212,7 @@ static void put_call(struct translator *out, const struct jvalue *block)
     if (!jvalue_text(jvalue_get(block, "name")).len ||
         !jvalue_is(jvalue_get(block, "input"), JVALUE_OBJECT))
         fault(out, "a tool_use block must have a 'name', and an object as its 'input'");
-    size_t call = begin_parent(out, NULL, JVALUE_OBJECT);
+    size_t call = begin_parent(out, nullptr, JVALUE_OBJECT);
     put_member(out, "id", block, "id");
     put_string(out, "type", STR("function"));
     size_t function = begin_parent(out, "function", JVALUE_OBJECT);
@@ -257,7 +257,7 @@ static bool has_calls(const struct jvalue *content)
     return false;
 }
 
-/* Returns the content of the prefill, which it leaves out; or NULL. */
+/* Returns the content of the prefill, which it leaves out; or null. */
 static const struct jvalue *put_turns(struct translator *out, const struct jvalue *messages,
                                       bool may_prefill)
 {
@@ -278,7 +278,7 @@ static const struct jvalue *put_turns(struct translator *out, const struct jvalu
         else
             put_assistant(out, content);
     }
-    return NULL;
+    return nullptr;
 }
 
 /* ---- The body ---- */
@@ -292,7 +292,7 @@ static void put_tool(struct translator *out, const struct jvalue *tool)
     if (!jvalue_text(jvalue_get(tool, "name")).len ||
         !jvalue_is(jvalue_get(tool, "input_schema"), JVALUE_OBJECT))
         fault(out, "each of 'tools' must have a 'name' and an 'input_schema'");
-    size_t wrapper = begin_parent(out, NULL, JVALUE_OBJECT);
+    size_t wrapper = begin_parent(out, nullptr, JVALUE_OBJECT);
     put_string(out, "type", STR("function"));
     size_t function = begin_parent(out, "function", JVALUE_OBJECT);
     put_member(out, "name", tool, "name");
@@ -311,7 +311,7 @@ static void put_kwargs(struct translator *out, const struct jvalue *body)
     const struct jvalue *own = jvalue_get(body, "chat_template_kwargs");
     bool thinks = thinking && !is_type(thinking, "disabled");
     size_t kwargs = begin_parent(out, "kwargs", JVALUE_OBJECT);
-    put_value(out, "enable_thinking", thinks ? JVALUE_TRUE : JVALUE_FALSE, (struct str){0});
+    put_value(out, "enable_thinking", thinks ? JVALUE_TRUE : JVALUE_FALSE, (struct str){});
     if (jvalue_is(own, JVALUE_OBJECT))
         buf_append(out->values, own + 1, (own->span - 1) * sizeof *own);
     end_parent(out, kwargs);
@@ -319,7 +319,7 @@ static void put_kwargs(struct translator *out, const struct jvalue *body)
 
 static void put_body(struct translator *out, const struct jvalue *body, bool may_prefill)
 {
-    size_t root = begin_parent(out, NULL, JVALUE_OBJECT);
+    size_t root = begin_parent(out, nullptr, JVALUE_OBJECT);
     count_breakpoint(out, body);
     put_kwargs(out, body);
     size_t tools = begin_parent(out, "tools", JVALUE_ARRAY);

@@ -90,7 +90,7 @@ static const char *find_unsupported(const struct jvalue *body)
     JVALUE_EACH (modality, jvalue_get(body, "modalities"))
         if (!str_is(jvalue_text(modality), "text"))
             return "modalities";
-    return NULL;
+    return nullptr;
 }
 
 int unsupported_check(const struct jvalue *body, struct refusal *refusal)
@@ -106,7 +106,7 @@ int unsupported_check_thinking(const struct jvalue *body, struct reply_format fo
                                struct refusal *refusal)
 {
     const struct jvalue *thinking = jvalue_get(body, "thinking");
-    const char *name = NULL;
+    const char *name = nullptr;
     if (str_is(jvalue_text(jvalue_get(body, "reasoning_effort")), "none"))
         name = "reasoning_effort";
     else if (jvalue_is(thinking, JVALUE_FALSE) ||

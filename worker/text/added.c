@@ -40,10 +40,10 @@ int added_put(struct added_set *set, struct str text, struct added_token token)
     }
 }
 
-/* The longest token that `text` starts with, and its length in `*len`; or NULL. */
+/* The longest token that `text` starts with, and its length in `*len`; or null. */
 static struct node *longest_prefix(const struct added_set *set, struct str text, size_t *len)
 {
-    struct node *longest = NULL;
+    struct node *longest = nullptr;
     uint32_t link = text.len ? set->roots[(uint8_t)text.data[0]] : 0;
     for (size_t i = 0; link && i < text.len;) {
         struct node *node = node_at(set, link);
@@ -65,7 +65,7 @@ static struct node *find_exact(const struct added_set *set, struct str text)
 {
     size_t len = 0;
     struct node *node = longest_prefix(set, text, &len);
-    return len == text.len ? node : NULL;
+    return len == text.len ? node : nullptr;
 }
 
 void added_remove(struct added_set *set, struct str text)

@@ -6,7 +6,7 @@
 /* Working memory, and a cache of recent words for one vocabulary. One thread at a time. */
 struct bpe;
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct bpe *bpe_new(const struct vocab *vocab);
 void bpe_free(struct bpe *bpe);
 

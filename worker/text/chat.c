@@ -50,7 +50,7 @@ static void render(struct run *run, void *context)
         messages_convert(run, request->messages, chat->rules, &rendering->reader);
     struct value tools = messages_convert_tools(run, request->tools, chat->rules);
 
-    struct collection variables = {0};
+    struct collection variables = {};
     collection_set(run, &variables, STR("messages"), messages);
     collection_set(run, &variables, STR("tools"), tools);
     collection_set(run, &variables, STR("documents"), value_none());
@@ -109,10 +109,10 @@ static int try_tools(struct chat *chat, struct error *error)
         "   {\"role\": \"assistant\", \"tool_calls\": [{\"id\": \"a\", \"type\": \"function\","
         "     \"function\": {\"name\": \"trial\", \"arguments\": {\"a\": \"a\"}}}]}]}";
     struct jreader *reader = jreader_new();
-    const struct jvalue *root = reader ? jreader_parse(reader, str_from(trial), error) : NULL;
+    const struct jvalue *root = reader ? jreader_parse(reader, str_from(trial), error) : nullptr;
     struct chat_request request = {.messages = jvalue_get(root, "messages"),
                                    .tools = jvalue_get(root, "tools")};
-    struct buf prompt = {0};
+    struct buf prompt = {};
     chat->rules.has_tools = true;
     if (root && !chat_render(chat, &request, &prompt, error))
         chat->call_form = read_call_form(buf_str(&prompt));
@@ -130,7 +130,7 @@ static struct str configured_source(const struct text_config *config, const char
     JVALUE_EACH (entry, templates)
         if (str_is(jvalue_text(jvalue_get(entry, "name")), name))
             return jvalue_text(jvalue_get(entry, "template"));
-    return jvalue_text(strcmp(name, "default") ? NULL : templates);
+    return jvalue_text(strcmp(name, "default") ? nullptr : templates);
 }
 
 static int read_sources(const char *folder, const struct text_config *config, struct buf *source,
@@ -174,8 +174,8 @@ static int fill(struct chat *chat, const struct text_config *config, struct str 
 int chat_load(const char *folder, struct chat **chat, struct error *error)
 {
     struct text_config config;
-    struct buf source = {0}, tool_source = {0};
-    *chat = NULL;
+    struct buf source = {}, tool_source = {};
+    *chat = nullptr;
     int result = text_config_load(&config, folder, error);
     if (!result)
         result = read_sources(folder, &config, &source, &tool_source, error);
@@ -186,7 +186,7 @@ int chat_load(const char *folder, struct chat **chat, struct error *error)
         if (result) {
             error_wrap(error, "%s", folder);
             chat_free(*chat);
-            *chat = NULL;
+            *chat = nullptr;
         }
     }
     buf_free(&source);

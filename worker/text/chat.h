@@ -7,7 +7,7 @@
 
 struct chat;
 
-/* Reads chat_template.jinja, or else tokenizer_config.json. Sets `*chat` to NULL and succeeds if
+/* Reads chat_template.jinja, or else tokenizer_config.json. Sets `*chat` to null and succeeds if
  * the model has no template, as a base model may not. Fails, naming the construct, on a template
  * that needs more of Jinja than there is here. */
 int chat_load(const char *folder, struct chat **chat, struct error *error);
@@ -19,8 +19,8 @@ bool chat_supports_tools(const struct chat *chat);
 
 struct chat_request {
     const struct jvalue *messages;
-    const struct jvalue *tools;  /* or NULL */
-    const struct jvalue *kwargs; /* `chat_template_kwargs`, or NULL */
+    const struct jvalue *tools;  /* or null */
+    const struct jvalue *kwargs; /* `chat_template_kwargs`, or null */
     bool add_generation_prompt;
     /* Optional, one for each message: receives the prompt's length once the text of that message's
      * content is written. They never fall: a message whose content is not shown, or not in order,

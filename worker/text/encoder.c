@@ -24,14 +24,14 @@ struct encoder *encoder_new(const struct tokenizer *tokenizer)
 {
     struct encoder *encoder = calloc(1, sizeof *encoder);
     if (!encoder)
-        return NULL;
+        return nullptr;
     encoder->tokenizer = tokenizer;
     encoder->bpe = bpe_new(&tokenizer->vocab);
-    encoder->match = pcre2_match_data_create(1, NULL);
+    encoder->match = pcre2_match_data_create(1, nullptr);
     if (encoder->bpe && encoder->match)
         return encoder;
     encoder_free(encoder);
-    return NULL;
+    return nullptr;
 }
 
 static void free_buffers(struct encoder *encoder)
@@ -92,7 +92,7 @@ static int encode_around(struct encoder *encoder, const struct added_set *set, s
                          piece_fn *encode_between, struct error *error)
 {
     size_t done = 0, base = (size_t)(text.data - encoder->origin);
-    for (struct added_match match = {0}; added_next(set, text, &match); done = match.end) {
+    for (struct added_match match = {}; added_next(set, text, &match); done = match.end) {
         if (match.start > done &&
             encode_between(encoder, (struct str){text.data + done, match.start - done}, error))
             return -1;
@@ -150,7 +150,7 @@ int encoder_run(struct encoder *encoder, struct str text, unsigned flags, struct
         return error_set(error, "out of memory");
     *out = (struct encoding){
         .ids = (const int32_t *)encoder->ids.data,
-        .offsets = encoder->wants_offsets ? (const uint32_t *)encoder->offsets.data : NULL,
+        .offsets = encoder->wants_offsets ? (const uint32_t *)encoder->offsets.data : nullptr,
         .count = encoder->ids.len / sizeof(int32_t),
     };
     return 0;

@@ -9,7 +9,7 @@ const char *const text_token_names[TEXT_TOKEN_NAMES] = {
 
 int text_file_read(const char *folder, const char *name, struct buf *text, struct error *error)
 {
-    struct buf path = {0};
+    struct buf path = {};
     buf_printf(&path, "%s/%s", folder, name);
     int result = 1;
     if (path.failed)
@@ -28,7 +28,7 @@ static int load_json(const char *folder, const char *name, struct jreader **read
     *reader = jreader_new();
     if (!*reader)
         return error_set(error, "out of memory");
-    struct buf text = {0};
+    struct buf text = {};
     int found = text_file_read(folder, name, &text, error);
     if (found > 0) {
         *root = jreader_parse(*reader, buf_str(&text), error);
@@ -41,7 +41,7 @@ static int load_json(const char *folder, const char *name, struct jreader **read
 
 int text_config_load(struct text_config *config, const char *folder, struct error *error)
 {
-    *config = (struct text_config){0};
+    *config = (struct text_config){};
     if (load_json(folder, "tokenizer_config.json", &config->readers[0], &config->root, error))
         return -1;
     /* `transformers` reads the older file only for a config that predates this member. */

@@ -20,7 +20,7 @@ void text_config_free(struct text_config *config);
 enum { TEXT_TOKEN_NAMES = 7 };
 extern const char *const text_token_names[TEXT_TOKEN_NAMES];
 
-/* The setting of that name from whichever file counts, or NULL. */
+/* The setting of that name from whichever file counts, or null. */
 const struct jvalue *text_config_special(const struct text_config *config, const char *name);
 /* The text of a token that is given as a string or as an object. */
 struct str text_token_content(const struct jvalue *token);

@@ -9,7 +9,7 @@ struct converter {
     size_t index; /* of the message at hand */
 };
 
-static _Noreturn void refuse(const struct converter *converter, const char *why)
+[[noreturn]] static void refuse(const struct converter *converter, const char *why)
 {
     run_fail(converter->run, "messages[%zu]: %s", converter->index, why);
 }
@@ -18,7 +18,7 @@ static struct str part_text(const struct converter *converter, const struct jval
 {
     if (jvalue_is(part, JVALUE_STRING))
         return part->text;
-    struct str type = jvalue_text(jvalue_get(part, "type")), text = {0};
+    struct str type = jvalue_text(jvalue_get(part, "type")), text = {};
     if (str_is(type, "text") || str_is(type, "input_text") || str_is(type, "output_text"))
         text = jvalue_text(jvalue_get(part, "text"));
     else if (str_is(type, "refusal"))

@@ -31,7 +31,7 @@ static int combining_class(int32_t code)
 /* A stable counting sort by combining class. */
 static void sort_marks(int32_t *marks, size_t count, int32_t *sorted)
 {
-    uint32_t starts[COMBINING_CLASSES + 1] = {0};
+    uint32_t starts[COMBINING_CLASSES + 1] = {};
     for (size_t i = 0; i < count; i++)
         starts[combining_class(marks[i]) + 1]++;
     for (size_t i = 1; i < COMBINING_CLASSES; i++)
@@ -41,19 +41,19 @@ static void sort_marks(int32_t *marks, size_t count, int32_t *sorted)
     memcpy(marks, sorted, count * sizeof *marks);
 }
 
-/* The cluster in NFC, borrowed until the next call. Its data is NULL when out of memory. */
+/* The cluster in NFC, borrowed until the next call. Its data is null when out of memory. */
 static struct str normalise_cluster(struct nfc *nfc, struct str cluster)
 {
     size_t size = (utf8_count(cluster) * DECOMPOSITION_MAX + 1) * sizeof(int32_t);
     int32_t *codes = (void *)buf_reserve(&nfc->codes, size);
     int32_t *sorted = (void *)buf_reserve(&nfc->sorted, size);
     if (!codes || !sorted)
-        return (struct str){0};
+        return (struct str){};
 
     size_t count = 0;
     for (size_t at = 0; at < cluster.len;)
         count += (size_t)utf8proc_decompose_char(utf8_next(cluster, &at), codes + count,
-                                                 DECOMPOSITION_MAX, UTF8PROC_DECOMPOSE, NULL);
+                                                 DECOMPOSITION_MAX, UTF8PROC_DECOMPOSE, nullptr);
     for (size_t start = 0, end; start < count; start = end + 1) {
         for (end = start; end < count && combining_class(codes[end]);)
             end++;

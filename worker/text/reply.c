@@ -73,7 +73,7 @@ struct reply_reader *reply_reader_new(struct reply_format format, reply_fn *on_p
 {
     struct reply_reader *reader = calloc(1, sizeof *reader);
     if (!reader)
-        return NULL;
+        return nullptr;
     *reader = (struct reply_reader){.format = format, .on_part = on_part, .context = context};
     reader->drops_spaces = format.thinking == REPLY_THINKING_OPEN;
     reader->state = format.thinking == REPLY_THINKING_OPEN       ? REASONING
@@ -83,7 +83,7 @@ struct reply_reader *reply_reader_new(struct reply_format format, reply_fn *on_p
         reader->json = jreader_new();
         if (!reader->json) {
             free(reader);
-            return NULL;
+            return nullptr;
         }
     }
     return reader;
@@ -198,7 +198,7 @@ static void locate_arguments(struct reply_reader *reader, const struct jvalue *c
          member = jvalue_next(call, member))
         earlier += member->type == JVALUE_OBJECT || member->type == JVALUE_ARRAY;
 
-    struct nesting nesting = {0};
+    struct nesting nesting = {};
     for (size_t at = reader->call_start; !reader->arguments_len; at++) {
         size_t before = nesting.depth;
         nesting_step(&nesting, reader->held.data[at]);
@@ -272,7 +272,7 @@ static bool step_before_call(struct reply_reader *reader, char byte)
     if (byte == '{' && !reader->tag_matched) {
         reader->state = CALL;
         reader->call_start = reader->held.len;
-        reader->nesting = (struct nesting){0};
+        reader->nesting = (struct nesting){};
         reader->saw_first_key = false;
         return false;
     }

@@ -44,7 +44,7 @@ typedef void reply_fn(void *context, const struct reply_part *part);
 
 struct reply_reader;
 
-/* NULL when out of memory. */
+/* Null when out of memory. */
 struct reply_reader *reply_reader_new(struct reply_format format, reply_fn *on_part, void *context);
 void reply_reader_free(struct reply_reader *reader);
 

@@ -88,7 +88,7 @@ static int add_token(struct tokenizer *tokenizer, const struct jvalue *entry, in
     added_remove(&tokenizer->normal_added, content);
 
     bool normalized = is_set(entry, "normalized");
-    struct nfc nfc = {0};
+    struct nfc nfc = {};
     bool failed =
         (normalized && tokenizer->nfc && nfc_apply(&nfc, content, &content)) ||
         added_put(normalized ? &tokenizer->normal_added : &tokenizer->raw_added, content, token);
@@ -149,7 +149,7 @@ static const struct jvalue *member_named(const struct jvalue *object, struct str
     JVALUE_EACH (member, object)
         if (str_equal(member->key, key))
             return member;
-    return NULL;
+    return nullptr;
 }
 
 static int load_template(struct tokenizer *tokenizer, const struct jvalue *stage,
@@ -219,7 +219,7 @@ struct tokenizer *tokenizer_load(const char *folder, struct error *error)
 {
     struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
     struct jreader *reader = jreader_new();
-    struct buf path = {0};
+    struct buf path = {};
     buf_printf(&path, "%s/tokenizer.json", folder);
     int result = tokenizer && reader && !path.failed
                      ? load_files(tokenizer, folder, buf_cstr(&path), reader, error)
@@ -229,7 +229,7 @@ struct tokenizer *tokenizer_load(const char *folder, struct error *error)
     if (!result)
         return tokenizer;
     tokenizer_free(tokenizer);
-    return NULL;
+    return nullptr;
 }
 
 void tokenizer_free(struct tokenizer *tokenizer)

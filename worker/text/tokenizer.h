@@ -14,7 +14,7 @@
 struct tokenizer;
 struct encoder;
 
-/* Reads tokenizer.json, and tokenizer_config.json if there is one. Returns NULL, naming the
+/* Reads tokenizer.json, and tokenizer_config.json if there is one. Returns null, naming the
  * feature, for a tokenizer that it would get wrong. */
 struct tokenizer *tokenizer_load(const char *folder, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
@@ -29,7 +29,7 @@ int32_t tokenizer_eos(const struct tokenizer *tokenizer);
 struct str tokenizer_bytes(const struct tokenizer *tokenizer, int32_t id);
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
 
-/* One thread at a time. The tokenizer must outlive it. NULL when out of memory. */
+/* One thread at a time. The tokenizer must outlive it. Null when out of memory. */
 struct encoder *encoder_new(const struct tokenizer *tokenizer);
 void encoder_free(struct encoder *encoder);
 

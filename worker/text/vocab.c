@@ -30,7 +30,7 @@ static bool put_unspelt(struct buf *out, struct str spelling)
         room[len++] = (char)byte;
     }
     out->len += len;
-    return room != NULL;
+    return room != nullptr;
 }
 
 static uint32_t *find_slot(const struct vocab *vocab, struct str bytes)
@@ -127,7 +127,7 @@ static int load_merges(struct vocab *vocab, const struct jvalue *merges, struct 
     if (!vocab->merges)
         return error_set(error, "out of memory");
 
-    struct buf joined = {0};
+    struct buf joined = {};
     uint32_t rank = 0;
     int result = 0;
     JVALUE_EACH (entry, merges) {

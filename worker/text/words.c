@@ -34,7 +34,7 @@ int words_add(struct words *words, enum words_pattern pattern, struct error *err
 {
     if (words->stage_count == WORDS_STAGES_MAX)
         return error_set(error, "more than %d pre-tokenizers", WORDS_STAGES_MAX);
-    if (!words->limits && !(words->limits = pcre2_match_context_create(NULL)))
+    if (!words->limits && !(words->limits = pcre2_match_context_create(nullptr)))
         return error_set(error, "out of memory");
     /* A long run of spaces is backed over once, a step a character. */
     pcre2_set_match_limit(words->limits, UINT32_MAX);
@@ -42,7 +42,7 @@ int words_add(struct words *words, enum words_pattern pattern, struct error *err
     int code;
     PCRE2_SIZE offset;
     pcre2_code *stage = pcre2_compile((PCRE2_SPTR)patterns[pattern].compiled, PCRE2_ZERO_TERMINATED,
-                                      PCRE2_UTF | PCRE2_UCP, &code, &offset, NULL);
+                                      PCRE2_UTF | PCRE2_UCP, &code, &offset, nullptr);
     if (!stage)
         return fail_pcre2(code, error);
     words->stages[words->stage_count++] = stage;

@@ -6,14 +6,15 @@
 #include "common/random.h"
 
 /* Fitted to one H100 (80 GB): 32 layers, 32 query and 8 KV heads of 128. */
-#define WEIGHTS_READ_US 5900.0 /* the floor of a step's matrix products */
-#define PRODUCTS_FIXED_US 2000.0
-#define PRODUCTS_TOKEN_US 19.6
-#define PREFILL_PAIR_US (524288 / 550e6)        /* FLOP a query-key pair, at 550 TFLOP/s */
-#define DECODE_CONTEXT_US (131072 / 2.8e6)      /* bytes a token of context, at 2.8 TB/s */
-#define COPY_PAGE_US (TIMING_PAGE_BYTES / 48e3) /* at 48 GB/s */
+constexpr double WEIGHTS_READ_US = 5900.0; /* the floor of a step's matrix products */
+constexpr double PRODUCTS_FIXED_US = 2000.0;
+constexpr double PRODUCTS_TOKEN_US = 19.6;
+constexpr double PREFILL_PAIR_US = 524288 / 550e6;   /* FLOP a query-key pair, at 550 TFLOP/s */
+constexpr double DECODE_CONTEXT_US = 131072 / 2.8e6; /* bytes a token of context, at 2.8 TB/s */
+constexpr double COPY_PAGE_US = TIMING_PAGE_BYTES / 48e3; /* at 48 GB/s */
 
-#define SHARED_CONTEXT_COST 0.035 /* of a prefix that another decode of the step reads too */
+constexpr double SHARED_CONTEXT_COST =
+    0.035; /* of a prefix that another decode of the step reads too */
 
 enum { FAMILY_SLOTS = 256 };
 
@@ -44,10 +45,9 @@ static uint64_t shared_tokens(const struct backend_span **families, const struct
 }
 
 static int timing_step(struct backend *backend, struct backend_span *spans, size_t count,
-                       int64_t *elapsed_us, struct error *error)
+                       int64_t *elapsed_us, struct error *)
 {
-    (void)error;
-    const struct backend_span *families[FAMILY_SLOTS] = {0};
+    const struct backend_span *families[FAMILY_SLOTS] = {};
     uint64_t tokens = 0;
     double prefill_pairs = 0, decode_context = 0;
     for (struct backend_span *span = spans; span < spans + count; span++) {
@@ -67,10 +67,9 @@ static int timing_step(struct backend *backend, struct backend_span *spans, size
     return 0;
 }
 
-static int timing_copy(struct backend *backend, const struct backend_copy *copies, size_t count,
-                       int64_t now_us, struct error *error)
+static int timing_copy(struct backend *backend, const struct backend_copy *, size_t count,
+                       int64_t now_us, struct error *)
 {
-    (void)copies, (void)error;
     struct timing *timing = CONTAINER_OF(backend, struct timing, backend);
     timing->copies_started += count;
     timing->copies_end_us =
@@ -97,7 +96,7 @@ struct backend *timing_new(const struct backend_limits *limits, double speed)
 {
     struct timing *timing = calloc(1, sizeof(*timing));
     if (!timing)
-        return NULL;
+        return nullptr;
     timing->slowness = 1 / speed;
     timing->backend = (struct backend){
         .name = "timing",

@@ -18,5 +18,5 @@ enum {
 };
 
 /* Steps and copies run `speed` times as fast as the H100's. Any token that is not negative is in
- * the vocabulary, and there are no logits. Free it with its free(). NULL when out of memory. */
+ * the vocabulary, and there are no logits. Free it with its free(). Null when out of memory. */
 struct backend *timing_new(const struct backend_limits *limits, double speed);

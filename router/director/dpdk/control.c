@@ -14,9 +14,9 @@
 #include "router/director/tally.h"
 
 enum { TICK_MS = 25, SIGHTINGS_PER_TICK = 1024 };
-#define ASK_UNKNOWN_US (500 * MILLISECOND_US)
-#define ASK_KNOWN_US (10 * SECOND_US)
-#define WARNING_GAP_US (60 * SECOND_US)
+constexpr int64_t ASK_UNKNOWN_US = 500 * MILLISECOND_US;
+constexpr int64_t ASK_KNOWN_US = 10 * SECOND_US;
+constexpr int64_t WARNING_GAP_US = 60 * SECOND_US;
 
 struct control {
     const struct settings *settings;
@@ -81,7 +81,7 @@ static void hear_lanes(struct control *control, int64_t now_us)
 
 static void ask(struct control *control, const struct ip_address *ip)
 {
-    struct frame frame = {(uint8_t[FRAME_ROOM_MIN]){0}, 0};
+    struct frame frame = {(uint8_t[FRAME_ROOM_MIN]){}, 0};
     neighbour_ask(&control->shared->site, ip, &frame);
     lanes_send(control->lanes, &frame);
 }
@@ -143,7 +143,7 @@ static void on_tick(uv_timer_t *tick)
     if (control->has_started && control->plan_is_stale)
         publish(control);
     if (announces) {
-        struct frame frame = {(uint8_t[FRAME_ROOM_MIN]){0}, 0};
+        struct frame frame = {(uint8_t[FRAME_ROOM_MIN]){}, 0};
         neighbour_announce(&control->shared->site, &frame);
         lanes_send(control->lanes, &frame);
     }
@@ -161,9 +161,8 @@ static void on_health_change(void *context, struct backend *backend)
         control->ask_due_us[backend - control->roster.backends] = 0;
 }
 
-static void on_hangup(uv_signal_t *handle, int number)
+static void on_hangup(uv_signal_t *handle, int)
 {
-    (void)number;
     struct control *control = handle->data;
     struct settings settings;
     struct error error;
@@ -190,7 +189,7 @@ static void on_stop_signal(uv_signal_t *handle, int number)
 
 static void reply_with_metrics(struct http_call *call, const struct control *control)
 {
-    struct buf body = {0};
+    struct buf body = {};
     tally_put_metrics(&body, control->shared, &control->roster, control->claim.holds,
                       port_missed(control->lanes->port));
     if (body.failed)
@@ -264,7 +263,7 @@ struct control *control_new(const struct settings *settings, int argc, char **ar
     if (status) {
         free(control);
         error_set(error, "cannot start an event loop: %s", uv_strerror(status));
-        return NULL;
+        return nullptr;
     }
     control->settings = settings;
     control->state_file = -1;
@@ -281,7 +280,7 @@ struct control *control_new(const struct settings *settings, int argc, char **ar
     if (!start(control, error))
         return control;
     control_free(control);
-    return NULL;
+    return nullptr;
 }
 
 void *control_run(void *argument)
@@ -289,7 +288,7 @@ void *control_run(void *argument)
     struct control *control = argument;
     uv_run(&control->loop, UV_RUN_DEFAULT);
     control->shared->is_stopping = true;
-    return NULL;
+    return nullptr;
 }
 
 int control_leave_state(const struct control *control, struct error *error)
@@ -304,7 +303,7 @@ int control_leave_state(const struct control *control, struct error *error)
 static void close_handle(uv_handle_t *handle, void *control)
 {
     if (handle->data == control)
-        uv_close(handle, NULL);
+        uv_close(handle, nullptr);
 }
 
 void control_free(struct control *control)

@@ -7,7 +7,7 @@
 
 struct control;
 
-/* Borrows all for its life; the command line is read again on SIGHUP. NULL on failure. */
+/* Borrows all for its life; the command line is read again on SIGHUP. Null on failure. */
 struct control *control_new(const struct settings *settings, int argc, char **argv,
                             struct lanes *lanes, struct error *error);
 

@@ -22,7 +22,7 @@ struct letter {
 static void ring_put(struct rte_ring *ring, const void *item, size_t item_bytes)
 {
     struct rte_ring_zc_data slot;
-    if (!rte_ring_enqueue_zc_bulk_elem_start(ring, SLOT_BYTES(item_bytes), 1, &slot, NULL))
+    if (!rte_ring_enqueue_zc_bulk_elem_start(ring, SLOT_BYTES(item_bytes), 1, &slot, nullptr))
         return;
     memcpy(slot.ptr1, item, item_bytes);
     rte_ring_enqueue_zc_elem_finish(ring, 1);
@@ -31,7 +31,7 @@ static void ring_put(struct rte_ring *ring, const void *item, size_t item_bytes)
 static bool ring_take(struct rte_ring *ring, void *item, size_t item_bytes)
 {
     struct rte_ring_zc_data slot;
-    if (!rte_ring_dequeue_zc_bulk_elem_start(ring, SLOT_BYTES(item_bytes), 1, &slot, NULL))
+    if (!rte_ring_dequeue_zc_bulk_elem_start(ring, SLOT_BYTES(item_bytes), 1, &slot, nullptr))
         return false;
     memcpy(item, slot.ptr1, item_bytes);
     rte_ring_dequeue_zc_elem_finish(ring, 1);

@@ -49,7 +49,7 @@ static int start_control(const struct director *director, struct control *contro
         CPU_AND(&taken, &taken, &spare);
         CPU_XOR(&spare, &spare, &taken);
     }
-    int status = pthread_create(thread, NULL, control_run, control);
+    int status = pthread_create(thread, nullptr, control_run, control);
     if (status)
         return error_set(error, "cannot start a thread: %s", strerror(status));
     pthread_setaffinity_np(*thread, sizeof spare,
@@ -67,7 +67,7 @@ static int serve(struct director *director, struct error *error)
     int result = start_control(director, control, &thread, error);
     if (!result) {
         lanes_run(&director->lanes);
-        pthread_join(thread, NULL);
+        pthread_join(thread, nullptr);
         result = control_leave_state(control, error);
     }
     control_free(control);

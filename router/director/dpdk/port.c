@@ -67,8 +67,8 @@ static int start(struct port *port, const struct rte_eth_dev_info *info, uint16_
         return -1;
     unsigned socket = (unsigned)rte_eth_dev_socket_id(port->id);
     for (uint16_t queue = 0; queue < lane_count && !status; queue++)
-        status = rte_eth_rx_queue_setup(port->id, queue, rx_frames, socket, NULL, port->pool)
-                     ?: rte_eth_tx_queue_setup(port->id, queue, tx_frames, socket, NULL);
+        status = rte_eth_rx_queue_setup(port->id, queue, rx_frames, socket, nullptr, port->pool)
+                     ?: rte_eth_tx_queue_setup(port->id, queue, tx_frames, socket, nullptr);
     if (status || (status = rte_eth_dev_start(port->id)))
         return error_set(error, "it does not start: %s; see DPDK's messages above",
                          rte_strerror(-status));

@@ -21,8 +21,8 @@ static void check_members(const struct buf *members)
  * them, as text. */
 static struct buf follow(struct jreader *reader, struct str input, size_t read_bytes)
 {
-    struct slices slices = {0};
-    struct buf text = {0}, outcome = {0}, members = {0};
+    struct slices slices = {};
+    struct buf text = {}, outcome = {}, members = {};
     struct error error;
     buf_put(&text, str_cut(&input, '\n'));
     if (service_name_parse(&slices.service, buf_cstr(&text), &error))

@@ -19,14 +19,14 @@ static void requote(struct buf *text)
 
 static struct slices slices_for(const char *service)
 {
-    struct slices slices = {0};
+    struct slices slices = {};
     CHECK(!service_name_parse(&slices.service, service, &error), "%s", error.message);
     return slices;
 }
 
 static enum slices_result give_page(struct slices *slices, const char *next, const char *items)
 {
-    struct buf page = {0};
+    struct buf page = {};
     buf_printf(&page,
                "{'kind':'EndpointSliceList','metadata':{'resourceVersion':'1','continue':'%s'},"
                "'items':[%s]}",
@@ -39,7 +39,7 @@ static enum slices_result give_page(struct slices *slices, const char *next, con
 
 static struct buf members_now(const struct slices *slices)
 {
-    struct buf members = {0};
+    struct buf members = {};
     slices_put_members(slices, &members, &error);
     members_settle(&members, IP_FAMILY_4);
     return members;
@@ -51,7 +51,7 @@ static void expect_members(const char *name, const char *service, const char *it
 {
     struct slices slices = slices_for(service);
     CHECK(give_page(&slices, "", items) == SLICES_OK, "%s: %s", name, error.message);
-    struct buf members = members_now(&slices), found = {0};
+    struct buf members = members_now(&slices), found = {};
     for (size_t i = 0; i < members_count(&members); i++) {
         const struct member *member = &members_of(&members)[i];
         buf_printf(&found, "%s:%d%s ", member->address, member->port,
@@ -157,7 +157,7 @@ UNIT_TEST(a_watch_arrives_where_a_fresh_list_does)
     enum { NAMES = 6, PODS = 12 };
     for (uint64_t seed = 0; seed < 200; seed++) {
         uint64_t random = seed;
-        struct buf truth[NAMES] = {0}, stream = {0};
+        struct buf truth[NAMES] = {}, stream = {};
         for (int i = 0; i < 30; i++) {
             uint64_t name = random_below(&random, NAMES), first = random_below(&random, PODS);
             bool deletes = !random_below(&random, 3);
@@ -197,7 +197,7 @@ UNIT_TEST(a_watch_arrives_where_a_fresh_list_does)
 UNIT_TEST(input_past_a_limit_is_refused_and_changes_no_pod)
 {
     struct slices slices = slices_for("n/s");
-    struct buf text = {0};
+    struct buf text = {};
     put_slice(&text, 0, 0, SLICES_ADDRESSES_MAX);
     assert_int_equal(give_page(&slices, "", buf_cstr(&text)), SLICES_OK);
 
@@ -232,7 +232,7 @@ int main(void)
         cmocka_unit_test(input_past_a_limit_is_refused_and_changes_no_pod),
     };
     reader = jreader_new();
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, nullptr, nullptr);
     jreader_free(reader);
     return failures;
 }

@@ -3,10 +3,9 @@
 
 #include "router/cli/cost_traffic.h"
 
-static const struct price *any_price(const void *context, struct str model, struct error *error)
+static const struct price *any_price(const void *, struct str, struct error *)
 {
     static const struct price price = {3, 15, 0.3, 3.75, 6};
-    (void)context, (void)model, (void)error;
     return &price;
 }
 

@@ -15,7 +15,7 @@ UNIT_TEST(nearly_all_of_the_stated_flows_find_room)
             uint64_t hash = flows_hash_v4(&flows, (uint8_t *)&client, port_bits ? htons(i) : 1);
             flows_add(&flows, hash, 7, TH_ACK, 1);
         }
-        uint32_t counts[FLOWS_BACKENDS] = {0};
+        uint32_t counts[FLOWS_BACKENDS] = {};
         flows_count(&flows, 1, counts);
         print_message("%u of %d found no room\n", FLOWS - counts[7], FLOWS);
         assert_in_range(counts[7], FLOWS - FLOWS / 10000, FLOWS);
@@ -68,5 +68,5 @@ int main(void)
         cmocka_unit_test(nearly_all_of_the_stated_flows_find_room),
         cmocka_unit_test(a_full_window_gives_up_only_what_it_should),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

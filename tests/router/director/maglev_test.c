@@ -21,7 +21,7 @@ UNIT_TEST(shares_are_within_a_hundredth_of_even)
 {
     static const size_t counts[] = {1, 2, 3, 20, 100, 255, MAGLEV_MEMBERS_MAX};
     for (size_t i = 0; i < COUNT(counts); i++) {
-        double shares[MAGLEV_MEMBERS_MAX] = {0}, worst = 0;
+        double shares[MAGLEV_MEMBERS_MAX] = {}, worst = 0;
         fill(&table, 10, counts[i], SIZE_MAX);
         for (size_t entry = 0; entry < MAGLEV_ENTRIES; entry++)
             shares[table.backends[entry]] += (double)counts[i] / MAGLEV_ENTRIES;
@@ -56,7 +56,7 @@ UNIT_TEST(removing_one_of_twenty_moves_few_of_the_others_entries)
 
 UNIT_TEST(one_clients_ports_spread_evenly)
 {
-    size_t flows[4] = {0};
+    size_t flows[4] = {};
     struct ip_address client = station_ip(false, 5000);
     fill(&table, 10, COUNT(flows), SIZE_MAX);
     for (uint16_t port = 20000; port < 60000; port += 2)
@@ -85,5 +85,5 @@ int main(void)
         cmocka_unit_test(one_clients_ports_spread_evenly),
         cmocka_unit_test(the_choices_never_change),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

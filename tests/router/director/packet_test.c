@@ -128,7 +128,7 @@ static int unmake(void **state)
     {                                                                                              \
         name##_body(*state, ((struct station *)*state)->context.site.is_v6);                       \
     }                                                                                              \
-    static void name##_body(struct station *station, bool v6 __attribute__((unused)))
+    static void name##_body(struct station *station, [[maybe_unused]] bool v6)
 #define BOTH_FAMILIES(name)                                                                        \
     cmocka_unit_test_setup_teardown(name, make_v4, unmake),                                        \
         cmocka_unit_test_setup_teardown(name, make_v6, unmake)
@@ -159,7 +159,7 @@ STATION_TEST(it_answers_for_the_vip_only_while_it_holds_it)
 
 STATION_TEST(it_hears_answers_and_announcements)
 {
-    struct sample answer = sample_answer(v6, BACKEND, HOST_DIRECTOR), announcement = {0};
+    struct sample answer = sample_answer(v6, BACKEND, HOST_DIRECTOR), announcement = {};
     struct frame frame = {announcement.bytes, 0};
     neighbour_announce(&station->context.site, &frame);
     announcement.len = frame.len;
@@ -328,7 +328,7 @@ static void ip_options_and_padding_leave_the_flow_the_same(void **state)
 
 static void a_check_for_duplicates_is_answered_to_all(void **state)
 {
-    struct sample sample = sample_question(true, HOST_VIP), want = {0};
+    struct sample sample = sample_question(true, HOST_VIP), want = {};
     memset(&sample.bytes[22], 0, 16);
     sample.bytes[19] = 24;
     sample_seal(&sample);
@@ -354,5 +354,5 @@ int main(void)
                                         unmake),
         cmocka_unit_test_setup_teardown(a_check_for_duplicates_is_answered_to_all, make_v6, unmake),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -32,7 +32,7 @@ static void *run_lane(void *argument)
         sched_yield();
     }
     lane->faults += newest < BACKEND + SWAPS - 1;
-    return NULL;
+    return nullptr;
 }
 
 static void swap_in(const struct station *control)
@@ -60,18 +60,18 @@ UNIT_TEST(lanes_see_whole_plans_and_keep_their_flows)
         stations[i].context = control->context;
         stations[i].context.counts = &stations[i].counts;
         lanes[i] = (struct lane){.number = i, .station = &stations[i]};
-        assert_int_equal(pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]), 0);
+        assert_int_equal(pthread_create(&lanes[i].thread, nullptr, run_lane, &lanes[i]), 0);
     }
     for (uint32_t swap = 1; swap <= SWAPS; swap++) {
         station_use(control, BACKEND + swap, 1);
         swap_in(control);
-        uint32_t counts[FLOWS_BACKENDS] = {0};
+        uint32_t counts[FLOWS_BACKENDS] = {};
         flows_count(&control->context.flows, 2, counts);
         assert_int_equal(counts[0], STREAMS);
     }
     is_stopping = true;
     for (size_t i = 0; i < LANES; i++) {
-        pthread_join(lanes[i].thread, NULL);
+        pthread_join(lanes[i].thread, nullptr);
         assert_int_equal(lanes[i].faults, 0);
     }
     station_free(control);
@@ -82,5 +82,5 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lanes_see_whole_plans_and_keep_their_flows),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -10,7 +10,7 @@ UNIT_TEST(an_answer_decides_at_once_and_silence_the_second_time)
     } steps[] = {{-1, BACKEND_UNKNOWN},    {200, BACKEND_READY}, {-1, BACKEND_READY},
                  {200, BACKEND_READY},     {-1, BACKEND_READY},  {-1, BACKEND_UNREACHABLE},
                  {503, BACKEND_NOT_READY}, {200, BACKEND_READY}, {404, BACKEND_NOT_READY}};
-    struct backend backend = {0};
+    struct backend backend = {};
     for (size_t i = 0; i < COUNT(steps); i++) {
         backend_take_probe(&backend, steps[i].status);
         CHECK(backend.health == steps[i].want, "step %zu", i);
@@ -71,7 +71,7 @@ UNIT_TEST(one_director_holds_the_vip)
         {"lets it get them back", 21999, NOBODY, true, false, false},
         {"but not for ever", 22000, NOBODY, true, true, true},
     };
-    struct claim claim = {0};
+    struct claim claim = {};
     for (size_t i = 0; i < COUNT(steps); i++) {
         struct mac own = station_mac(OWN), rival = station_mac(steps[i].rival);
         int64_t now_us = steps[i].at_ms * MILLISECOND_US;
@@ -91,5 +91,5 @@ int main(void)
         cmocka_unit_test(a_backend_that_left_keeps_its_flows_through_much_turnover),
         cmocka_unit_test(one_director_holds_the_vip),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

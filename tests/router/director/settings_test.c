@@ -67,5 +67,5 @@ UNIT_TEST(command_lines_are_guarded_or_refused)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(command_lines_are_guarded_or_refused)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

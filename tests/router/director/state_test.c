@@ -84,7 +84,7 @@ UNIT_TEST(a_file_that_does_not_fit_gives_no_flows)
 
         station = station_new(cases[i].v6, cases[i].flows);
         CHECK(take(station, file) && strstr(error.message, cases[i].want), "case %zu", i);
-        uint32_t counts[FLOWS_BACKENDS] = {0};
+        uint32_t counts[FLOWS_BACKENDS] = {};
         flows_count(&station->context.flows, station->context.now_s, counts);
         CHECK(!counts[0] && !station->roster.backends[0].last_listing, "case %zu", i);
         station_free(station);
@@ -111,7 +111,7 @@ int main(void)
         cmocka_unit_test(it_leaves_other_files_alone),
     };
     close(mkstemp(path));
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, nullptr, nullptr);
     unlink(path);
     return failures;
 }

@@ -44,7 +44,7 @@ void station_free(struct station *station)
 
 void station_use(struct station *station, uint32_t first, size_t count)
 {
-    struct ip_address ips[MAGLEV_MEMBERS_MAX] = {0};
+    struct ip_address ips[MAGLEV_MEMBERS_MAX] = {};
     for (uint32_t i = 0; i < count; i++)
         ips[i] = station_ip(station->context.site.is_v6, first + i);
     roster_list(&station->roster, ips, count);
@@ -113,7 +113,7 @@ static void put_header(struct sample *sample, bool v6, uint8_t protocol, uint32_
 
 static struct sample begin(uint32_t from, uint32_t to, uint16_t type)
 {
-    struct sample sample = {0};
+    struct sample sample = {};
     put_mac(&sample, to);
     put_mac(&sample, from);
     PUT(&sample, WIDE(type));

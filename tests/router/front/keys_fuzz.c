@@ -7,7 +7,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct error error;
-    struct credentials *credentials = credentials_read(&(struct config){0}, &error);
+    struct credentials *credentials = credentials_read(&(struct config){}, &error);
     buf_append(&credentials->keys_text, data, size);
     if (!credentials_parse_keys(credentials, &error)) {
         assert(credentials->key_count);

@@ -16,8 +16,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct error error;
     struct salt salt;
-    struct key before = {0}, after = {0};
-    struct buf text = {0};
+    struct key before = {}, after = {};
+    struct buf text = {};
     struct jreader *reader = jreader_new();
     buf_append(&text, data, size);
     bool is_sound = jreader_borrow(reader, &text, &error);

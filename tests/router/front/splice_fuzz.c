@@ -19,7 +19,7 @@ static void check(uint8_t choices, struct buf *text, struct jreader *reader)
     struct splice_settings settings = {choices & 1, choices & 2, choices & 4};
     enum api api = apis[choices >> 3 & 3];
     struct error error;
-    struct splice_plan plan = {0}, again = {0};
+    struct splice_plan plan = {}, again = {};
     bool is_sound = jreader_borrow(reader, text, &error);
     const struct jvalue *body = jreader_skim(reader, text, &error);
     if (!body)
@@ -34,7 +34,7 @@ static void check(uint8_t choices, struct buf *text, struct jreader *reader)
     assert(body);
 
     struct salt salt;
-    struct key routed = {0}, sent = {0};
+    struct key routed = {}, sent = {};
     if (choices & 32 && !salt_make(&salt, STR("secret"), STR("tenant"), body, &error)) {
         key_build_salted(&routed, api, body, salt_text(&salt));
         salt_splice(text, body, &salt);
@@ -61,7 +61,7 @@ static void check(uint8_t choices, struct buf *text, struct jreader *reader)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct buf text = {0};
+    struct buf text = {};
     struct jreader *reader = jreader_new();
     if (size) {
         buf_append(&text, data + 1, size - 1);

@@ -6,7 +6,7 @@
 static void filter_in_pieces(struct buf *out, struct jreader *reader, struct str stream,
                              size_t step)
 {
-    struct splice_usage filter = {0};
+    struct splice_usage filter = {};
     for (size_t at = 0; at < stream.len; at += step) {
         struct str piece = {stream.data + at, MIN(step, stream.len - at)};
         buf_put(out, splice_usage_pass(&filter, reader, piece));
@@ -19,7 +19,7 @@ static void filter_in_pieces(struct buf *out, struct jreader *reader, struct str
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct str stream = {(const char *)data, size};
-    struct buf whole = {0}, pieces = {0};
+    struct buf whole = {}, pieces = {};
     struct jreader *reader = jreader_new();
     filter_in_pieces(&whole, reader, stream, size);
     filter_in_pieces(&pieces, reader, stream, 1 + size % 23);

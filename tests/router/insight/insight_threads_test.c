@@ -30,8 +30,8 @@ static void *run_lane(void *context)
 {
     struct lane *lane = context;
     struct jreader *reader = jreader_new();
-    struct buf body = {0};
-    struct trail trail = {0};
+    struct buf body = {};
+    struct trail trail = {};
     struct key key = {.outline = &trail.outline};
     static const struct upstream worker;
     struct error error;
@@ -58,24 +58,24 @@ static void *run_lane(void *context)
     buf_free(&body);
     jreader_free(reader);
     (*lane->running)--;
-    return NULL;
+    return nullptr;
 }
 
 UNIT_TEST(every_request_is_counted_and_only_changes_are_called_changes)
 {
     struct error error;
     struct route *route = route_new(&(struct route_config){.index_bytes = MIB});
-    struct insight *insight = insight_new(NULL, RECORDS, route, &error);
+    struct insight *insight = insight_new(nullptr, RECORDS, route, &error);
     _Atomic size_t running = LANES;
     struct lane lanes[LANES];
     for (size_t i = 0; i < LANES; i++) {
         lanes[i] = (struct lane){.insight = insight, .tenant = i, .running = &running};
-        pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]);
+        pthread_create(&lanes[i].thread, nullptr, run_lane, &lanes[i]);
     }
     while (running)
         json_decref(requests_list(insight, VERDICT_PROMPT_CHANGED, 0));
     for (size_t i = 0; i < LANES; i++)
-        pthread_join(lanes[i].thread, NULL);
+        pthread_join(lanes[i].thread, nullptr);
 
     struct tally sum;
     insight_account(insight, 0, LEDGER_ALL_TIME, 0, &sum);
@@ -97,5 +97,5 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_request_is_counted_and_only_changes_are_called_changes),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

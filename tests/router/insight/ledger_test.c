@@ -6,7 +6,7 @@
 
 #include "tests/support/unit.h"
 
-#define MINUTE_US (60 * SECOND_US)
+constexpr int64_t MINUTE_US = 60 * SECOND_US;
 
 static const struct tally one_read = {.tokens.read = 1};
 
@@ -22,7 +22,7 @@ UNIT_TEST(windows_let_go_of_old_minutes)
     struct account *account = ledger_account(ledger, STR("m"), STR("t"));
     int64_t now_us = 0;
     for (int minute = 0; minute < 200; minute++)
-        ledger_enter(ledger, account, &(struct upstream){0}, &one_read, -1, now_us += MINUTE_US);
+        ledger_enter(ledger, account, &(struct upstream){}, &one_read, -1, now_us += MINUTE_US);
 
     static const struct {
         int64_t window_us, later_us;
@@ -46,7 +46,7 @@ UNIT_TEST(windows_let_go_of_old_minutes)
 UNIT_TEST(accounts_past_the_limit_share_one)
 {
     struct ledger *ledger = calloc(1, sizeof *ledger);
-    struct account *first = ledger_account(ledger, STR("m"), STR("0")), *last = NULL;
+    struct account *first = ledger_account(ledger, STR("m"), STR("0")), *last = nullptr;
     for (int i = 0; i < 3 * LEDGER_ACCOUNTS_MAX; i++) {
         char tenant[16];
         snprintf(tenant, sizeof tenant, "%d", i);
@@ -75,7 +75,7 @@ UNIT_TEST(first_token_quantiles_are_within_a_bucket)
         struct account *account = ledger_account(ledger, STR(""), STR(""));
         assert_true(isnan(moment_first_token_seconds(ledger->moments, 0.5)));
         for (int64_t i = 1; i <= 1000; i++)
-            ledger_enter(ledger, account, &(struct upstream){0}, &one_read, i * step_us, 0);
+            ledger_enter(ledger, account, &(struct upstream){}, &one_read, i * step_us, 0);
         for (int percent = 50; percent < 100; percent += 45) {
             double exact = 10.0 * percent * (double)step_us / SECOND_US;
             double found = moment_first_token_seconds(ledger->moments, percent / 100.0);
@@ -93,5 +93,5 @@ int main(void)
         cmocka_unit_test(a_new_worker_does_not_inherit_its_numbers_counts),
         cmocka_unit_test(first_token_quantiles_are_within_a_bucket),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

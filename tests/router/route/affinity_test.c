@@ -56,8 +56,8 @@ static struct spread converse(struct rig *rig, uint32_t system_tokens, int at_on
 {
     enum { CONVERSATIONS = 200, TURNS = 5 };
     struct key keys[CONVERSATIONS];
-    struct call *last[CONVERSATIONS] = {0};
-    int started[RIG_WORKERS_MAX] = {0}, largest = 0, returned = 0;
+    struct call *last[CONVERSATIONS] = {};
+    int started[RIG_WORKERS_MAX] = {}, largest = 0, returned = 0;
     double cached = 0, total = 0;
     uint64_t random = 1;
     for (int i = 0; i < CONVERSATIONS; i++) {
@@ -332,7 +332,7 @@ UNIT_TEST(noisy_timings_never_move_a_conversation)
         rig->streams = seed % 2;
         uint64_t random = seed;
         for (size_t i = 0; i < 6 * CONVERSATIONS; i++) {
-            const struct call *last = i < CONVERSATIONS ? NULL : &rig->calls[i - CONVERSATIONS];
+            const struct call *last = i < CONVERSATIONS ? nullptr : &rig->calls[i - CONVERSATIONS];
             struct key key = last ? key_copy(&last->key) : key_of(1, 500);
             add_turn(&key, 10 * i, last ? 20 : 120);
             for (uint32_t engine = 0; engine < rig->workers; engine++)
@@ -406,5 +406,5 @@ int main(void)
         cmocka_unit_test(a_pinned_request_goes_to_its_worker_or_nowhere),
         cmocka_unit_test(the_plain_policies_ignore_the_cache),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -60,5 +60,5 @@ int main(void)
         cmocka_unit_test(it_learns_any_speed_and_follows_a_change),
         cmocka_unit_test(a_fixed_delay_is_not_work),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

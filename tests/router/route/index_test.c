@@ -20,7 +20,7 @@ static struct index *index_with(size_t bytes, uint32_t workers)
 static void write_prompt(struct index *index, uint32_t worker, uint64_t text)
 {
     struct key key = key_of(text, PROMPT_TOKENS);
-    index_write(index, worker, &key, NULL, 0);
+    index_write(index, worker, &key, nullptr, 0);
     key_free(&key);
 }
 
@@ -38,7 +38,8 @@ UNIT_TEST(every_holder_has_its_own_length_whatever_the_guess)
     struct index *index = index_with(MIB, WORKERS);
     struct key key = key_of(1, WORKERS * 64);
     for (uint32_t worker = 0; worker < WORKERS; worker++)
-        index_write(index, worker, &(struct key){.blocks = key.blocks, .count = worker}, NULL, 0);
+        index_write(index, worker, &(struct key){.blocks = key.blocks, .count = worker}, nullptr,
+                    0);
     for (uint32_t worker = 0; worker < WORKERS; worker++)
         for (uint32_t guess = 0; guess < WORKERS + 2; guess++)
             assert_int_equal(index_match(index, worker, &key, guess).blocks, worker);
@@ -98,8 +99,8 @@ static double error_against_lru(uint32_t true_prompts, uint32_t reported_prompts
         wrong += step > STEPS / 2 && hit != (match_prompt(index, 0, text).blocks > 0);
 
         struct key key = key_of(text, PROMPT_TOKENS);
-        struct index_question question = index_ask(index, 0, &key, NULL);
-        index_write(index, 0, &key, NULL, 0);
+        struct index_question question = index_ask(index, 0, &key, nullptr);
+        index_write(index, 0, &key, nullptr, 0);
         index_answer(index, 0, &question, hit ? PROMPT_WEIGHT : 0);
         key_free(&key);
     }
@@ -146,7 +147,7 @@ UNIT_TEST(a_hot_prefix_survives_twenty_times_the_budget)
         whole += index_match(index, worker, &hot, 0).blocks == hot.count;
         struct key key = key_copy(&hot);
         key_append(&key, step, PROMPT_TOKENS, false);
-        index_write(index, worker, &key, NULL, 0);
+        index_write(index, worker, &key, nullptr, 0);
         key_free(&key);
     }
     assert_in_range(whole, steps * 0.99, steps);
@@ -171,7 +172,7 @@ UNIT_TEST(an_exact_worker_overrules_what_was_sent)
 
     for (uint64_t text = 1; text < 50; text++)
         write_prompt(index, 0, text);
-    index_retract(index, 0, &key, NULL, 0);
+    index_retract(index, 0, &key, nullptr, 0);
     struct index_match match = match_prompt(index, 0, 0);
     assert_true(match.host_from == 5 && match.host_to == 11 && match.blocks == 11);
     assert_int_equal(match_prompt(index, 0, 1).blocks, 0);
@@ -189,5 +190,5 @@ int main(void)
         cmocka_unit_test(a_hot_prefix_survives_twenty_times_the_budget),
         cmocka_unit_test(an_exact_worker_overrules_what_was_sent),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -31,7 +31,7 @@ void key_append(struct key *key, uint64_t text, uint32_t tokens, bool reply)
 
 struct key key_of(uint64_t text, uint32_t tokens)
 {
-    struct key key = {0};
+    struct key key = {};
     key_append(&key, text, tokens, false);
     return key;
 }
@@ -198,7 +198,7 @@ static void report(struct rig *rig, uint32_t engine)
 
 static void share_load(struct rig *rig, uint32_t router, uint32_t engine)
 {
-    struct route_load sum = {0};
+    struct route_load sum = {};
     for (uint32_t other = 0; other < rig->routers; other++) {
         if (other == router)
             continue;

@@ -254,7 +254,7 @@ UNIT_TEST(a_crowd_on_a_worker_that_does_not_queue_drives_no_conversation_away)
 UNIT_TEST(the_queue_is_bounded_and_empties_when_the_last_worker_goes)
 {
     struct rig *rig = queueing_rig(1, 20, true, 5);
-    struct call *last = NULL;
+    struct call *last = nullptr;
     for (int i = 0; i < 20; i++)
         last = rig_submit_cold(rig, 8000);
     assert_int_equal(last->decision, ROUTE_FULL);
@@ -273,7 +273,7 @@ UNIT_TEST(the_queue_is_bounded_and_empties_when_the_last_worker_goes)
 UNIT_TEST(a_flooding_tenant_neither_starves_nor_shuts_out_another)
 {
     struct rig *rig = queueing_rig(1, 20, true, 50);
-    struct call *flood = NULL;
+    struct call *flood = nullptr;
     for (int i = 0; i < 100; i++)
         flood = rig_submit_cold(rig, 4000);
     assert_int_equal(flood->decision, ROUTE_FULL);
@@ -318,7 +318,7 @@ UNIT_TEST(tenants_take_turns_among_those_parked_on_one_worker)
     for (int i = 0; i < 100; i++)
         rig_submit_cold(rig, 100);
     rig_drain(rig);
-    struct call *last = NULL;
+    struct call *last = nullptr;
     for (int i = 0; i < 30; i++)
         last = ask_about(rig, 1, 100000, 3000);
     rig->tenant = 7;
@@ -336,7 +336,7 @@ UNIT_TEST(questions_about_one_cold_document_share_its_cost)
 {
     struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
     saturate(rig, 160 * MILLISECOND_US);
-    struct call *alone = rig_submit_cold(rig, 20000), *last = NULL;
+    struct call *alone = rig_submit_cold(rig, 20000), *last = nullptr;
     for (int i = 0; i < 3; i++)
         last = ask_about(rig, 1, 24000, 50);
     rig_drain(rig);
@@ -350,7 +350,7 @@ UNIT_TEST(another_routers_cheap_request_passes_this_ones_dear_one)
     struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
     saturate(rig, 160 * MILLISECOND_US);
     struct call *dear = rig_submit_cold(rig, 30000);
-    struct route_load own = rig_view(rig, 0, 0).load, sum = {0};
+    struct route_load own = rig_view(rig, 0, 0).load, sum = {};
     route_load_add(&sum, &own);
     route_load_add(&sum, &(struct route_load){.holds = true, .held_rank = own.held_rank - 1});
     route_load_add(&sum, &(struct route_load){.held_rank = own.held_rank - 2});
@@ -390,7 +390,7 @@ UNIT_TEST(workers_that_join_saturated_ones_are_ramped_up)
 UNIT_TEST(a_freed_group_lasts_until_its_requests_have_ended)
 {
     struct rig *rig = queueing_rig(1, 20, true, HELD_MAX);
-    struct call *last = NULL;
+    struct call *last = nullptr;
     for (int i = 0; i < 10; i++)
         last = rig_submit_cold(rig, 8000);
     route_group_set(rig->routes[0], rig->groups[0], 0, false);
@@ -450,7 +450,7 @@ static void check_gauges(struct rig *rig, uint64_t seed)
 {
     for (uint32_t router = 0; router < rig->routers; router++) {
         size_t held = 0;
-        uint32_t in_flight[RIG_WORKERS_MAX] = {0};
+        uint32_t in_flight[RIG_WORKERS_MAX] = {};
         for (const struct call *call = rig->calls; call < rig->calls + rig->call_count; call++) {
             held += call->router == router && call->state == CALL_HELD;
             in_flight[call->engine] += call->router == router && call->state == CALL_SENT &&
@@ -516,5 +516,5 @@ int main(void)
         cmocka_unit_test(a_freed_group_lasts_until_its_requests_have_ended),
         cmocka_unit_test(random_faults_keep_every_invariant),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

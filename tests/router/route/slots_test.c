@@ -117,7 +117,7 @@ UNIT_TEST(replies_show_the_capacity_of_host_memory)
 {
     enum { PROMPTS = 20, KEPT = 9, CALLS = 1000 };
     struct slots *slots = new_slots(1);
-    int last_call[PROMPTS] = {0}, wrong = 0;
+    int last_call[PROMPTS] = {}, wrong = 0;
     uint64_t seed = 1;
     for (int call = 1; call <= CALLS; call++) {
         uint64_t prompt = random_next(&seed) % PROMPTS;
@@ -136,15 +136,15 @@ UNIT_TEST(calls_may_end_in_any_order_and_with_any_counts)
     enum { OPEN_MAX = 300 };
     static const int64_t counts[] = {-1, 0, 1, 600, INT64_MAX};
     struct slots *slots = new_slots(3);
-    struct key keys[OPEN_MAX] = {0};
-    uint64_t calls[OPEN_MAX] = {0}, seed = 2;
+    struct key keys[OPEN_MAX] = {};
+    uint64_t calls[OPEN_MAX] = {}, seed = 2;
     for (int step = 0; step < 3000; step++) {
         uint64_t dice = random_next(&seed), i = random_next(&seed) % (step % 2 ? OPEN_MAX : 2);
         slots_end(slots, calls[i], &keys[i], &scale,
                   &(struct slots_reply){dice % 7, counts[dice % 5], counts[dice / 5 % 5],
                                         counts[dice / 25 % 5]});
         key_free(&keys[i]);
-        keys[i] = dice % 11 ? chat(dice % 3, dice % 3 * 200, dice % 401) : (struct key){0};
+        keys[i] = dice % 11 ? chat(dice % 3, dice % 3 * 200, dice % 401) : (struct key){};
         assert_true(slots_match(slots, &keys[i], &scale).blocks <= keys[i].count);
         calls[i] = slots_begin(slots, &keys[i], &scale, dice % 13);
     }
@@ -164,5 +164,5 @@ int main(void)
         cmocka_unit_test(misses_of_prompts_that_a_call_could_have_overwritten_prove_no_eviction),
         cmocka_unit_test(calls_may_end_in_any_order_and_with_any_counts),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_in_pieces(&first, reader, (struct str){(const char *)data + 1, size - 1}, 1 + size % 31);
     const struct semantic_answer answer = semantic_reading_answer(&first);
     for (int streams = 0; first.state == SEMANTIC_WHOLE && streams < 2; streams++) {
-        struct buf reply = {0};
+        struct buf reply = {};
         struct semantic_reading second = {.api = first.api, .streamed = streams};
         semantic_answer_write(
             &reply, &answer,

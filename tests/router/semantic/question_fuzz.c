@@ -8,8 +8,8 @@ enum { BYTES_MAX = 300 };
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct error error;
-    struct buf text = {0}, input = {0};
-    struct semantic_question question = {0};
+    struct buf text = {}, input = {};
+    struct semantic_question question = {};
     struct jreader *reader = jreader_new();
     buf_append(&text, data, size);
     if (semantic_question_read(&question, API_CHAT, jreader_skim(reader, &text, &error), STR("a"),

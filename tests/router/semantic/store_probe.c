@@ -11,7 +11,7 @@
 #include "router/semantic/store.h"
 
 enum { DIMENSIONS = 384, ANSWER_BYTES = 500, SEARCHES = 500 };
-#define COSINE 0.951
+constexpr double COSINE = 0.951;
 
 static void fill(float *vector, uint64_t seed)
 {
@@ -39,8 +39,8 @@ int main(int argc, char **argv)
 {
     static char text[ANSWER_BYTES];
     const struct semantic_answer answer = {.text = {text, sizeof text}};
-    size_t bytes = argc == 2 ? strtoul(argv[1], NULL, 10) * MIB : 0;
-    struct semantic_store *store = bytes ? semantic_store_new(bytes, INT64_MAX, 0.95) : NULL;
+    size_t bytes = argc == 2 ? strtoul(argv[1], nullptr, 10) * MIB : 0;
+    struct semantic_store *store = bytes ? semantic_store_new(bytes, INT64_MAX, 0.95) : nullptr;
     if (!store)
         return fputs("usage: store_probe MIB\n", stderr), 2;
 
@@ -52,7 +52,7 @@ int main(int argc, char **argv)
         probe.searched = i;
         semantic_probe_finish(&probe);
         semantic_store_add(store, &probe,
-                           semantic_entry_new(&probe, &answer, (struct semantic_owner){0}, 0), 0);
+                           semantic_entry_new(&probe, &answer, (struct semantic_owner){}, 0), 0);
     }
 
     struct semantic_store_counts counts = semantic_store_counts(store);
@@ -67,7 +67,7 @@ int main(int argc, char **argv)
         semantic_probe_finish(&probe);
         struct semantic_entry *entry = semantic_store_find(store, &probe, 0, &similarity);
         spent_us += clock_read_us(CLOCK_THREAD_CPUTIME_ID);
-        found += entry != NULL;
+        found += entry != nullptr;
         semantic_entry_release(entry);
     }
     struct rusage usage;

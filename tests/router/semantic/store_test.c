@@ -7,7 +7,7 @@
 #include "tests/support/unit.h"
 
 enum { DIMENSIONS = 96 };
-#define TTL_US (60 * SECOND_US)
+constexpr int64_t TTL_US = 60 * SECOND_US;
 
 struct question {
     struct semantic_probe probe;
@@ -112,7 +112,7 @@ UNIT_TEST(invalidation_takes_its_owners_answers_and_those_still_on_their_way)
     const struct semantic_answer stale = {.text = STR("stale")};
     semantic_store_add(store, probe, semantic_entry_new(probe, &stale, anyone, 0), generation);
     assert_string_equal(find(store, 0, 1, 0, 0), "");
-    assert_int_equal(semantic_store_invalidate(store, (struct semantic_owner){0}, 0), 2);
+    assert_int_equal(semantic_store_invalidate(store, (struct semantic_owner){}, 0), 2);
     semantic_store_free(store);
 }
 
@@ -149,5 +149,5 @@ int main(void)
         cmocka_unit_test(the_oldest_make_room_and_the_codes_lose_no_hit),
         cmocka_unit_test(a_vector_without_a_direction_is_refused),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -6,7 +6,7 @@
 static bool may_match(struct str one, struct str other, double cosine)
 {
     struct wording_word words[2][WORDING_WORDS_MAX];
-    struct buf signs[2] = {0};
+    struct buf signs[2] = {};
     struct wording first = {words[0], wording_read(one, words[0], &signs[0])};
     struct wording second = {words[1], wording_read(other, words[1], &signs[1])};
     bool agree = wording_agrees(first, second, cosine);
@@ -63,7 +63,7 @@ UNIT_TEST(an_embedder_that_cannot_read_a_script_is_not_believed)
 UNIT_TEST(any_text_matches_itself_and_words_past_the_limit_must_be_equal)
 {
     for (uint64_t seed = 1; seed < 200; seed++) {
-        struct buf text = {0}, other = {0};
+        struct buf text = {}, other = {};
         uint64_t random = seed;
         for (size_t i = 0, count = 2 * seed; i < count; i++)
             buf_printf(&text, "%c ", 'a' + (int)random_below(&random, 1 + seed % 26));
@@ -85,5 +85,5 @@ int main(void)
         cmocka_unit_test(an_embedder_that_cannot_read_a_script_is_not_believed),
         cmocka_unit_test(any_text_matches_itself_and_words_past_the_limit_must_be_equal),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -102,5 +102,5 @@ int main(void)
         cmocka_unit_test(each_engines_figures_are_read_and_a_missing_one_is_unknown),
         cmocka_unit_test(ranks_are_numbered_as_the_header_takes_them),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -109,5 +109,5 @@ int main(void)
         cmocka_unit_test(kernels_threads_and_chunks_agree),
         cmocka_unit_test(the_pool_fits_the_memory_limit),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

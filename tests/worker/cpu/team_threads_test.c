@@ -41,9 +41,8 @@ UNIT_TEST(each_task_runs_once)
 }
 
 /* Ends only if every thread takes a task. */
-static void meet(void *context, uint32_t index, uint32_t thread)
+static void meet(void *context, uint32_t, uint32_t thread)
 {
-    (void)index;
     atomic_uint *arrived = context;
     for (*arrived |= 1U << thread; *arrived != (1U << THREADS) - 1;)
         usleep(100);
@@ -69,5 +68,5 @@ int main(void)
         cmocka_unit_test(each_task_runs_once),
         cmocka_unit_test(sleeping_threads_are_woken),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -3,7 +3,7 @@
 #include "tests/support/unit.h"
 #include "worker/cuda/budget.h"
 
-#define GIB (1024 * MIB)
+constexpr size_t GIB = 1024 * MIB;
 
 static uint32_t pages_of(struct budget budget)
 {
@@ -57,5 +57,5 @@ int main(void)
         cmocka_unit_test(the_pool_is_bounded_by_the_share_by_what_is_free_and_in_pages),
         cmocka_unit_test(a_model_larger_than_its_share_is_refused_with_the_numbers),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -42,11 +42,11 @@ static int faulty_step(struct backend *backend, struct backend_span *spans, size
     if (fault == DECODE_OFF_BY_ONE && span->count == 1)
         span->cached--;
     if (fault == NO_LOGITS)
-        span->logits = NULL;
+        span->logits = nullptr;
     int result = honest.step(backend, spans, count, elapsed_us, error);
     if (fault == ONE_NAN)
         span->logits[backend->vocab_size - 1] = NAN;
-    span->pages = NULL;
+    span->pages = nullptr;
     return result;
 }
 
@@ -65,7 +65,7 @@ static struct backend *open_faulty(const struct model *model, const struct backe
 {
     if (fault == OPEN_FAILS) {
         error_set(error, "no kernel image");
-        return NULL;
+        return nullptr;
     }
     altered = *model;
     altered.layers =
@@ -138,5 +138,5 @@ int main(void)
         cmocka_unit_test(the_cpu_agrees_with_itself),
         cmocka_unit_test(each_fault_is_caught_at_the_first_stage_that_meets_it),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

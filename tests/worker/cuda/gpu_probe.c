@@ -142,5 +142,5 @@ int main(int argc, char **argv)
         cmocka_unit_test(pages_at_the_end_of_the_pool_survive_thousands_of_copies_beside_steps),
         cmocka_unit_test(a_pool_larger_than_the_card_is_an_error),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

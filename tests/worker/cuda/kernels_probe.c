@@ -54,7 +54,7 @@ static void try_product(const struct matmul_linear *linear, enum thin_output out
     size_t width = output == THIN_SWIGLU ? linear->outputs / 2 : linear->outputs;
     const uint16_t *x = take_random(rows * linear->inputs, 2);
     void *y = take(rows * width * (output == THIN_F32 ? sizeof(float) : sizeof(uint16_t)));
-    finish(thin_apply(linear, x, y, output, (int)rows, NULL));
+    finish(thin_apply(linear, x, y, output, (int)rows, nullptr));
     for (size_t i = 0; i < rows * width; i++) {
         const uint16_t *row = x + i / width * linear->inputs;
         double want = output_of(linear, row, i % width);
@@ -74,7 +74,7 @@ UNIT_TEST(thin_products_match_double_precision)
     for (size_t i = 0; i < COUNT(shapes) * COUNT(rows); i++) {
         size_t outputs = shapes[i / COUNT(rows)][0], inputs = shapes[i / COUNT(rows)][1];
         const struct matmul_linear linear = {take_random(outputs * inputs, sqrt(3.0 / inputs)),
-                                             i % 2 ? take_random(outputs, 1) : NULL, outputs,
+                                             i % 2 ? take_random(outputs, 1) : nullptr, outputs,
                                              inputs};
         try_product(&linear, THIN_BF16, rows[i % COUNT(rows)]);
         try_product(&linear, THIN_F32, rows[i % COUNT(rows)]);
@@ -128,7 +128,7 @@ UNIT_TEST(sampling_chooses_what_the_host_chooses)
                 logits[row * stride + i] = i < vocab_size ? random_logit(row % 7) : 1000;
         }
         const struct choose_rows choice = {logits, stride, vocab_size, samplings, chosen};
-        finish(choose_tokens(&choice, SAMPLED_ROWS, NULL));
+        finish(choose_tokens(&choice, SAMPLED_ROWS, nullptr));
 
         struct sampler *sampler = sampler_new(vocab_size);
         for (size_t row = 0; row < SAMPLED_ROWS; row++) {
@@ -148,5 +148,5 @@ int main(void)
         cmocka_unit_test(thin_products_match_double_precision),
         cmocka_unit_test(sampling_chooses_what_the_host_chooses),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -111,9 +111,8 @@ static int checker_step(struct backend *backend, struct backend_span *spans, siz
 }
 
 static int checker_copy(struct backend *backend, const struct backend_copy *copies, size_t count,
-                        int64_t now_us, struct error *error)
+                        int64_t, struct error *error)
 {
-    (void)now_us;
     struct checker *checker = CONTAINER_OF(backend, struct checker, backend);
     if (checker->fail_copies)
         return error_set(error, "the copy failed");
@@ -132,9 +131,8 @@ static int checker_copy(struct backend *backend, const struct backend_copy *copi
     return 0;
 }
 
-static uint64_t checker_copies_done(struct backend *backend, int64_t now_us)
+static uint64_t checker_copies_done(struct backend *backend, int64_t)
 {
-    (void)now_us;
     struct checker *checker = CONTAINER_OF(backend, struct checker, backend);
     uint64_t count = random_below(&checker->random, (uint64_t)checker->copies_a_poll_max + 1);
     while (count-- && checker->copies_done < checker->copy_count) {

@@ -11,9 +11,8 @@ static struct {
     enum engine_tier tiers[KEYS];
 } scene;
 
-static void on_mark(void *context, uint64_t key, enum engine_tier tier)
+static void on_mark(void *, uint64_t key, enum engine_tier tier)
 {
-    (void)context;
     scene.tiers[key] = tier;
 }
 
@@ -329,5 +328,5 @@ int main(void)
         SCENARIO(a_failed_step_is_reported),
         SCENARIO(a_failed_copy_is_reported),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -173,7 +173,7 @@ static void fork_client(struct world *world, size_t index)
 
     uint8_t scope = world->requests[from].scope[ENGINE_SCOPE_BYTES - 1];
     struct engine_request *request = &world->requests[index];
-    *request = (struct engine_request){0};
+    *request = (struct engine_request){};
     request->scope[ENGINE_SCOPE_BYTES - 1] = below(world, 5) ? scope : below(world, 3);
     request->output_tokens_max = 1 + below(world, 70);
     request->ignore_eos = below(world, 4);
@@ -216,7 +216,7 @@ static void act(struct world *world)
     if (dice < 70) {
         step(world);
     } else if (dice < 74) {
-        seen.cancelled += request->sequence != NULL;
+        seen.cancelled += request->sequence != nullptr;
         engine_cancel(world->engine, request, world->now_us);
     } else if (dice < 76) {
         world->now_us += below(world, 100) * SECOND_US;
@@ -294,7 +294,7 @@ static void run_seed(uint64_t seed)
 UNIT_TEST(random_histories_keep_every_promise)
 {
     const char *wanted = getenv("TEST_SEEDS");
-    uint64_t seeds = wanted ? strtoull(wanted, NULL, 10) : 120;
+    uint64_t seeds = wanted ? strtoull(wanted, nullptr, 10) : 120;
     for (uint64_t seed = 0; seed < seeds; seed++)
         run_seed(seed);
     CHECK(seen.finished > seeds && seen.cancelled > seeds && seen.preemptions > seeds &&
@@ -306,5 +306,5 @@ UNIT_TEST(random_histories_keep_every_promise)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(random_histories_keep_every_promise)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -8,7 +8,7 @@
 
 enum { PAGES_MAX = 64, TEXTS = 16, REQUESTS = 2 };
 
-#define MINUTE_US (60 * SECOND_US)
+constexpr int64_t MINUTE_US = 60 * SECOND_US;
 
 static struct {
     uint64_t next_text;
@@ -17,9 +17,8 @@ static struct {
     bool held[TEXTS * PAGES_MAX]; /* the pages of the first texts */
 } scene;
 
-static void on_mark(void *context, uint64_t key, enum engine_tier tier)
+static void on_mark(void *, uint64_t key, enum engine_tier tier)
 {
-    (void)context;
     scene.held[key] = tier != ENGINE_TIER_GONE;
 }
 
@@ -206,7 +205,7 @@ UNIT_TEST(when_retained_pages_must_go_the_oldest_prefix_goes_first)
         serve(3, 12);
         assert_true(held_pages(0) <= 3);
         assert_int_equal(held_pages(1) + held_pages(2), 24);
-        engine_rig_stop(NULL);
+        engine_rig_stop(nullptr);
     }
 }
 
@@ -247,7 +246,7 @@ UNIT_TEST(only_the_public_pages_are_shared_or_waited_for)
 enum { MODEST_TEXTS = 3, MODEST_PAGES = 4 };
 
 /* No lifetime is within a minute above a multiple of it, so none ends while requests run. */
-#define PAUSE_US (227 * SECOND_US)
+constexpr int64_t PAUSE_US = 227 * SECOND_US;
 
 struct promise {
     int64_t lifetime_us, until_us;
@@ -304,7 +303,7 @@ static uint32_t run_seed(uint64_t seed)
     uint64_t random = seed;
     bool is_lru = seed % 2;
     uint32_t host_pages = (const uint32_t[]){0, 6, 90}[seed / 2 % 3], promised = 0;
-    struct promise promises[MODEST_TEXTS][MODEST_PAGES] = {0};
+    struct promise promises[MODEST_TEXTS][MODEST_PAGES] = {};
     start(60 + random_below(&random, 20), host_pages, 0.2,
           is_lru ? ENGINE_EVICT_LRU : ENGINE_EVICT_REUSE);
     for (int i = 0; i < 100; i++) {
@@ -321,14 +320,14 @@ static uint32_t run_seed(uint64_t seed)
     }
     rig.now_us += MINUTE_US * 24 * 60;
     assert_int_equal(check_promises(promises, is_lru, seed) + retained_pages(), 0);
-    engine_rig_stop(NULL);
+    engine_rig_stop(nullptr);
     return promised;
 }
 
 UNIT_TEST(random_histories_keep_promises_and_quotas)
 {
     const char *wanted = getenv("TEST_SEEDS");
-    uint64_t seeds = wanted ? strtoull(wanted, NULL, 10) : 36, promised = 0;
+    uint64_t seeds = wanted ? strtoull(wanted, nullptr, 10) : 36, promised = 0;
     for (uint64_t seed = 0; seed < seeds; seed++)
         promised += run_seed(seed);
     assert_true(promised > 10 * seeds);
@@ -347,5 +346,5 @@ int main(void)
         SCENARIO(only_the_public_pages_are_shared_or_waited_for),
         cmocka_unit_test(random_histories_keep_promises_and_quotas),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

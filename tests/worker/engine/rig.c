@@ -4,15 +4,14 @@ struct engine_rig rig;
 
 void engine_rig_start(const struct backend_limits *limits, const struct engine_config *config)
 {
-    rig = (struct engine_rig){0};
+    rig = (struct engine_rig){};
     rig.checker = checker_new(limits, 1, rig.requests, RIG_REQUESTS);
     rig.engine = engine_new(&rig.checker->backend, config);
     assert_non_null(rig.engine);
 }
 
-int engine_rig_stop(void **state)
+int engine_rig_stop(void **)
 {
-    (void)state;
     engine_free(rig.engine);
     rig.checker->backend.free(&rig.checker->backend);
     return 0;

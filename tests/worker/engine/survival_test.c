@@ -49,5 +49,5 @@ int main(void)
         cmocka_unit_test(without_evidence_the_oldest_is_worth_least),
         cmocka_unit_test(it_learns_traits_and_ages_on_any_time_scale),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

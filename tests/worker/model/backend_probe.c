@@ -64,8 +64,8 @@ static void read_span(void)
     span->count = read_number();
     span->tokens = read_numbers(span->count);
     span->pages = read_numbers(howmany(span->cached + span->count, PAGE_TOKENS));
-    span->sampling = output ? &greedy : NULL;
-    span->logits = output == 2 ? calloc(backend->vocab_size, sizeof(float)) : NULL;
+    span->sampling = output ? &greedy : nullptr;
+    span->logits = output == 2 ? calloc(backend->vocab_size, sizeof(float)) : nullptr;
 }
 
 static void run_step(void)

@@ -25,9 +25,8 @@ static void write_file(const char *root, const struct file *file)
     CHECK(stream && fputs(file->text, stream) >= 0 && !fclose(stream), "%s", path.text);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)status, (void)type, (void)place;
     return remove(path);
 }
 
@@ -38,7 +37,7 @@ UNIT_TEST(the_tightest_limit_counts)
         struct cgroup_limits want;
         struct file files[6];
     } cases[] = {
-        {"no cgroups", {INFINITY, INFINITY}, {{0}}},
+        {"no cgroups", {INFINITY, INFINITY}, {{}}},
         {"no limits",
          {INFINITY, INFINITY},
          {{"proc/self/cgroup", "0::/\n"},
@@ -83,5 +82,5 @@ UNIT_TEST(the_tightest_limit_counts)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_tightest_limit_counts)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -6,7 +6,7 @@
 static int read_config(struct model_config *config, const char *settings, const char *generation,
                        struct error *error)
 {
-    struct buf text = {0};
+    struct buf text = {};
     buf_printf(&text,
                "[{\"model_type\": \"llama\", \"vocab_size\": 100, \"hidden_size\": 256,"
                " \"intermediate_size\": 512, \"num_hidden_layers\": 30,"
@@ -106,5 +106,5 @@ int main(void)
         cmocka_unit_test(context_is_what_the_model_supports),
         cmocka_unit_test(end_tokens_come_from_both_files),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

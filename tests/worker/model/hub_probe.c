@@ -5,7 +5,7 @@
 
 int main(int argc, char **argv)
 {
-    struct buf folder = {0};
+    struct buf folder = {};
     struct error error = {"usage: hub_probe NAME"};
     bool failed = argc != 2 || hub_resolve(argv[1], &folder, &error);
     fputs(failed ? error.message : buf_cstr(&folder), failed ? stderr : stdout);

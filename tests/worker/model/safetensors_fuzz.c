@@ -5,7 +5,7 @@
 
 static void read_file(struct jreader *reader, struct str file)
 {
-    struct tensor_list list = {0};
+    struct tensor_list list = {};
     struct error error;
     if (!safetensors_read(&list, reader, file, &error)) {
         for (size_t i = 0; i < list.count; i++) {
@@ -24,7 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_file(reader, input);
 
     /* Again with the first line as the header, so that mutations need not mend its length. */
-    struct buf file = {0};
+    struct buf file = {};
     struct str header = str_cut(&input, '\n');
     uint64_t header_bytes = header.len;
     buf_append(&file, &header_bytes, sizeof header_bytes);

@@ -50,7 +50,7 @@ UNIT_TEST(draws_follow_the_distribution)
             .top_p = seed % 3 ? (float)random_unit(&random) : 1,
             .top_k = seed % 5 ? (int32_t)random_below(&random, VOCAB + 5) : 0,
         };
-        int counts[VOCAB] = {0};
+        int counts[VOCAB] = {};
         for (int draw = 0; draw < DRAWS; draw++) {
             sampling.draw = (draw + 0.5) / DRAWS;
             counts[sampler_choose(sampler, logits, &sampling)]++;
@@ -100,5 +100,5 @@ int main(void)
         cmocka_unit_test(draws_follow_the_distribution),
         cmocka_unit_test(extremes),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

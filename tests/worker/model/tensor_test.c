@@ -33,5 +33,5 @@ int main(void)
         cmocka_unit_test(every_f16_has_its_value),
         cmocka_unit_test(bf16_rounds_to_nearest_even),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -29,7 +29,7 @@ static void check_answer(enum api api, const struct request *request, struct buf
     int failed = answer_init(&answer, &served, request, 1, 1);
     for (uint32_t i = 0; !failed && i < answer.choice_count; i++)
         failed = answer_push(&answer, &answer.choices[i], TIMING_TOKEN_FIRST, ENGINE_FINISH_LENGTH,
-                             &(struct refusal){0});
+                             &(struct refusal){});
     assert(!failed && !answer.unfinished);
     struct usage usage = answer_usage(&answer);
     assert(usage.written_1h_tokens <= usage.written_tokens);
@@ -37,7 +37,7 @@ static void check_answer(enum api api, const struct request *request, struct buf
     buf_clear(out);
     dialect_write_answer(out, api, &answer);
     if (!request->streams) {
-        json_t *written = json_loadb(out->data, out->len, JSON_ALLOW_NUL, NULL);
+        json_t *written = json_loadb(out->data, out->len, JSON_ALLOW_NUL, nullptr);
         assert(written);
         json_decref(written);
     }
@@ -51,12 +51,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static struct intake intake;
     if (!intake.served && intake_init(&intake, &served))
         __builtin_trap();
-    struct buf body = {0}, out = {0};
+    struct buf body = {}, out = {};
     buf_append(&body, data, size);
 
     for (size_t i = 0; i < COUNT(apis); i++) {
-        struct request request = {0};
-        struct refusal refusal = {0};
+        struct request request = {};
+        struct refusal refusal = {};
         if (dialect_read(&intake, apis[i], &body, &request, &refusal)) {
             assert(refusal.status == 400 || refusal.status == 404);
             jwrite_take(&out, json_string(refusal.error.message));

@@ -8,7 +8,7 @@ int main(int argc, char **argv)
 {
     struct jreader *reader = jreader_new();
     struct error error;
-    struct key key = {0};
+    struct key key = {};
     const struct jvalue *body = jreader_load(reader, "/dev/stdin", &error);
     bool failed = argc != 2 || !body || key_build(&key, api_from_path(str_from(argv[1])), body);
     for (size_t i = 0; i < key.count; i++)

@@ -31,7 +31,7 @@ UNIT_TEST(is_exact_at_edges_and_in_proportion_between)
         struct place_prompt prompt = {
             2000,           cases[i].edges,     3,
             COUNT(offsets), .offsets = offsets, .system_edge = cases[i].system_edge};
-        struct buf out = {0};
+        struct buf out = {};
         place_marks(&(struct key){.blocks = blocks, .count = BLOCKS}, &prompt, &out);
         const struct engine_mark *marks = (const struct engine_mark *)out.data;
         CHECK(out.len == BLOCKS * sizeof *marks, "%s", cases[i].name);
@@ -48,5 +48,5 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(is_exact_at_edges_and_in_proportion_between),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

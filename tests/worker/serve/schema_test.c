@@ -77,5 +77,5 @@ int main(void)
         cmocka_unit_test(each_keyword_tells_values_apart),
         cmocka_unit_test(an_unchecked_keyword_is_found_at_any_depth),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

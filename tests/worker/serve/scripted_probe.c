@@ -15,8 +15,8 @@ static struct {
     uint32_t length; /* of the sequence after the last step */
 } script;
 
-static int step(struct backend *backend __attribute__((unused)), struct backend_span *spans,
-                size_t count, int64_t *elapsed_us, struct error *error)
+static int step(struct backend *, struct backend_span *spans, size_t count, int64_t *elapsed_us,
+                struct error *error)
 {
     if (count != 1)
         return error_set(error, "the script is for one request at a time");

@@ -38,7 +38,7 @@ UNIT_TEST(releases_the_text_before_the_first_stop_however_it_is_cut)
         for (size_t i = 0; i < set.count; i++)
             add_letters(&set.strings[i], &random, 1 + random_below(&random, 6));
 
-        struct buf text = {0};
+        struct buf text = {};
         size_t released = 0;
         bool found = false;
         while (!found && text.len < 60) {
@@ -62,5 +62,5 @@ int main(void)
         cmocka_unit_test(holds_only_what_could_become_a_stop),
         cmocka_unit_test(releases_the_text_before_the_first_stop_however_it_is_cut),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

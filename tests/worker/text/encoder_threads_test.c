@@ -18,7 +18,7 @@ static void *encode_texts(void *context)
     static const char *const fragments[] = {"a", "b", " ", "<a ", "e\u0301", "\u0323", "7", "缓"};
     struct job *job = context;
     struct encoder *encoder = encoder_new(job->tokenizer);
-    struct buf text = {0};
+    struct buf text = {};
     for (size_t i = 0; i < TEXTS; i++) {
         buf_clear(&text);
         for (uint64_t left = 1 + random_below(&job->seed, 60); left; left--)
@@ -29,7 +29,7 @@ static void *encode_texts(void *context)
     }
     buf_free(&text);
     encoder_free(encoder);
-    return NULL;
+    return nullptr;
 }
 
 UNIT_TEST(threads_share_a_tokenizer)
@@ -40,10 +40,10 @@ UNIT_TEST(threads_share_a_tokenizer)
     struct job jobs[THREADS];
     for (size_t i = 0; i < THREADS; i++) {
         jobs[i] = (struct job){.tokenizer = tokenizer, .seed = i};
-        assert_int_equal(pthread_create(&threads[i], NULL, encode_texts, &jobs[i]), 0);
+        assert_int_equal(pthread_create(&threads[i], nullptr, encode_texts, &jobs[i]), 0);
     }
     for (size_t i = 0; i < THREADS; i++) {
-        pthread_join(threads[i], NULL);
+        pthread_join(threads[i], nullptr);
         assert_int_equal(jobs[i].sound_count, TEXTS);
     }
     tokenizer_free(tokenizer);
@@ -52,5 +52,5 @@ UNIT_TEST(threads_share_a_tokenizer)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(threads_share_a_tokenizer)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!size || !utf8_is_valid(text))
         return 0;
     struct reply_format format = {data[0] % 3, data[0] / 3 % 3};
-    struct buf whole = {0}, pieces = {0};
+    struct buf whole = {}, pieces = {};
     transcribe(format, text, size, true, &whole);
     transcribe(format, text, 1, true, &pieces);
     if (!str_equal(buf_str(&whole), buf_str(&pieces)))

@@ -5,7 +5,7 @@
 #define TAGGED "<tool_call>\n" CALL "\n</tool_call>"
 #define READ "<f {\"a\":[1]}>"
 
-static const struct reply_format plain = {0}, hermes = {.tools = REPLY_TOOLS_HERMES},
+static const struct reply_format plain = {}, hermes = {.tools = REPLY_TOOLS_HERMES},
                                  llama = {.tools = REPLY_TOOLS_LLAMA3},
                                  qwen3 = {REPLY_TOOLS_HERMES, REPLY_THINKING_MAY_OPEN},
                                  thinks = {.thinking = REPLY_THINKING_MAY_OPEN},
@@ -14,12 +14,12 @@ static const struct reply_format plain = {0}, hermes = {.tools = REPLY_TOOLS_HER
 struct example {
     const struct reply_format *format;
     const char *text;
-    const char *parts; /* NULL if it is all content */
+    const char *parts; /* null if it is all content */
 };
 
 static void check_examples(const struct example *examples, size_t count, bool finish)
 {
-    struct buf got = {0}, all_content = {0};
+    struct buf got = {}, all_content = {};
     for (const struct example *example = examples; example < examples + count; example++) {
         buf_clear(&all_content);
         buf_printf(&all_content, "[%s]", example->text);
@@ -58,16 +58,16 @@ UNIT_TEST(calls_are_read_wherever_the_text_is_cut)
 UNIT_TEST(what_is_not_a_call_is_content)
 {
     static const struct example examples[] = {
-        {&plain, " <think>a</think>" TAGGED " ", NULL},
-        {&hermes, "a < b <tool_ \n", NULL},
-        {&hermes, " <tool_call>é</tool_call>", NULL},
-        {&hermes, "<tool_call>{\"name\": \"f\", \"arguments\": {,}}</tool_call>", NULL},
-        {&hermes, "<tool_call>{\"name\": \"f\", \"arguments\": 3}</tool_call>", NULL},
-        {&hermes, "<tool_call>{\"arguments\": {}}</tool_call>", NULL},
-        {&hermes, "<tool_call>" CALL " and</tool_call>", NULL},
-        {&hermes, "<tool_call>{\"name\": \"f\", \"argum", NULL},
-        {&llama, "{\"name\": \"Ada\"}", NULL},
-        {&llama, "Use " CALL, NULL},
+        {&plain, " <think>a</think>" TAGGED " ", nullptr},
+        {&hermes, "a < b <tool_ \n", nullptr},
+        {&hermes, " <tool_call>é</tool_call>", nullptr},
+        {&hermes, "<tool_call>{\"name\": \"f\", \"arguments\": {,}}</tool_call>", nullptr},
+        {&hermes, "<tool_call>{\"name\": \"f\", \"arguments\": 3}</tool_call>", nullptr},
+        {&hermes, "<tool_call>{\"arguments\": {}}</tool_call>", nullptr},
+        {&hermes, "<tool_call>" CALL " and</tool_call>", nullptr},
+        {&hermes, "<tool_call>{\"name\": \"f\", \"argum", nullptr},
+        {&llama, "{\"name\": \"Ada\"}", nullptr},
+        {&llama, "Use " CALL, nullptr},
     };
     check_examples(examples, COUNT(examples), true);
 }
@@ -80,8 +80,8 @@ UNIT_TEST(reasoning_comes_only_first)
         {&qwen3, "\n" TAGGED, READ},
         {&qwen3, "<thin" TAGGED, "[<thin]" READ},
         {&qwen3, "<think>cut sho</th", "(cut sho</th)"},
-        {&thinks, " a <think>b</think>", NULL},
-        {&thinks, TAGGED, NULL},
+        {&thinks, " a <think>b</think>", nullptr},
+        {&thinks, TAGGED, nullptr},
         {&thinking, "\na</think> b", "(a)[b]"},
     };
     check_examples(examples, COUNT(examples), true);
@@ -90,13 +90,13 @@ UNIT_TEST(reasoning_comes_only_first)
 UNIT_TEST(only_what_is_in_doubt_is_held_back)
 {
     static const struct example examples[] = {
-        {&plain, "a <tool \n", NULL},
-        {&hermes, "a <top", NULL},
+        {&plain, "a <tool \n", nullptr},
+        {&hermes, "a <top", nullptr},
         {&hermes, "a \n<tool", "[a]"},
-        {&hermes, "<tool_call>x", NULL},
+        {&hermes, "<tool_call>x", nullptr},
         {&hermes, TAGGED, READ},
-        {&llama, "a {\"name\" ", NULL},
-        {&llama, "{\"answer\": ", NULL},
+        {&llama, "a {\"name\" ", nullptr},
+        {&llama, "{\"answer\": ", nullptr},
         {&llama, "{\"name\": ", ""},
         {&thinks, "<think>a\n</th", "(a)"},
     };
@@ -111,5 +111,5 @@ int main(void)
         cmocka_unit_test(reasoning_comes_only_first),
         cmocka_unit_test(only_what_is_in_doubt_is_held_back),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

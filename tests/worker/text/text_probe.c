@@ -33,7 +33,7 @@ static json_t *encode(struct probe *probe, const struct jvalue *request)
     struct encoding encoding;
     if (encoder_run(probe->encoder, jvalue_text(jvalue_get(request, "encode")), flags, &encoding,
                     &probe->error))
-        return NULL;
+        return nullptr;
     json_t *ids = json_array(), *offsets = json_array();
     for (size_t i = 0; i < encoding.count; i++) {
         json_array_append_new(ids, json_integer(encoding.ids[i]));
@@ -59,7 +59,7 @@ static json_t *time_encoding(struct probe *probe, const struct jvalue *request)
                              &encoding, &probe->error);
     double seconds = cpu_seconds() - start;
     encoder_free(encoder);
-    return failed ? NULL
+    return failed ? nullptr
                   : json_pack("{sf sI}", "seconds", seconds, "count", (json_int_t)encoding.count);
 }
 
@@ -89,7 +89,7 @@ static json_t *render_chat(struct probe *probe, const struct jvalue *request)
         .add_generation_prompt = is_set(request, "add_generation_prompt"),
         .content_ends = calloc(count, sizeof(size_t)),
     };
-    json_t *answer = NULL;
+    json_t *answer = nullptr;
     if (!chat_render(probe->chat, &asked, &probe->text, &probe->error)) {
         json_t *ends = json_array();
         for (size_t i = 0; i < messages->count; i++)
@@ -126,7 +126,7 @@ static json_t *render_template(struct probe *probe, const struct jvalue *request
     int failed = run_protected(&run, run_template, &job);
     run_free(&run);
     template_free(template);
-    return failed ? NULL : json_pack("{so}", "text", string_of(&probe->text));
+    return failed ? nullptr : json_pack("{so}", "text", string_of(&probe->text));
 }
 
 static json_t *answer(struct probe *probe, const struct jvalue *request)
@@ -141,13 +141,13 @@ static json_t *answer(struct probe *probe, const struct jvalue *request)
 static void serve(struct probe *probe)
 {
     struct jreader *reader = jreader_new();
-    char *line = NULL;
+    char *line = nullptr;
     size_t capacity = 0;
     for (ssize_t len; (len = getline(&line, &capacity, stdin)) > 0;) {
         buf_clear(&probe->text);
         const struct jvalue *request =
             jreader_parse(reader, (struct str){line, (size_t)len}, &probe->error);
-        json_t *result = request ? answer(probe, request) : NULL;
+        json_t *result = request ? answer(probe, request) : nullptr;
         buf_clear(&probe->text);
         jwrite_take(&probe->text,
                     result ? result : json_pack("{ss}", "error", probe->error.message));
@@ -159,12 +159,12 @@ static void serve(struct probe *probe)
 
 int main(int argc, char **argv)
 {
-    struct probe probe = {0};
+    struct probe probe = {};
     bool refused = false;
     if (argc > 1) {
         probe.tokenizer = tokenizer_load(argv[1], &probe.error);
         refused = !probe.tokenizer || chat_load(argv[1], &probe.chat, &probe.error);
-        probe.encoder = refused ? NULL : encoder_new(probe.tokenizer);
+        probe.encoder = refused ? nullptr : encoder_new(probe.tokenizer);
     }
     if (refused)
         fprintf(stderr, "%s\n", probe.error.message);

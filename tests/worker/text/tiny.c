@@ -25,7 +25,7 @@ struct tokenizer *tiny_load(struct str json)
 
 struct tokenizer *tiny_tokenizer(void)
 {
-    struct buf json = {0};
+    struct buf json = {};
     buf_put(&json,
             STR("{\"normalizer\": {\"type\": \"NFC\"}, \"decoder\": {\"type\": \"ByteLevel\"},"
                 " \"pre_tokenizer\": {\"type\": \"ByteLevel\"},"
@@ -45,7 +45,7 @@ bool tiny_round_trips(const struct tokenizer *tokenizer, struct encoder *encoder
 {
     struct error error;
     struct encoding encoding;
-    uint8_t *normal = NULL;
+    uint8_t *normal = nullptr;
     ssize_t normal_len = utf8proc_map((const uint8_t *)text.data, (ssize_t)text.len, &normal,
                                       UTF8PROC_STABLE | UTF8PROC_COMPOSE);
     if (encoder_run(encoder, text, ENCODE_OFFSETS, &encoding, &error)) {
@@ -54,7 +54,7 @@ bool tiny_round_trips(const struct tokenizer *tokenizer, struct encoder *encoder
     }
 
     bool sound = normal_len >= 0;
-    struct buf decoded = {0};
+    struct buf decoded = {};
     struct decoder decoder = {.tokenizer = tokenizer};
     for (size_t i = 0; i < encoding.count; i++) {
         decoder_push(&decoder, encoding.ids[i], &decoded);

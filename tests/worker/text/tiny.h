@@ -3,7 +3,7 @@
 
 #include "worker/text/tokenizer.h"
 
-/* Loads `json` as a folder's tokenizer.json. NULL if it is refused. */
+/* Loads `json` as a folder's tokenizer.json. Null if it is refused. */
 struct tokenizer *tiny_load(struct str json);
 
 /* It has NFC, GPT-2's pattern, every byte, a few merges and an added token. */

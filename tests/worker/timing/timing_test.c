@@ -32,7 +32,7 @@ UNIT_TEST(steps_last_as_on_an_h100)
                                              .sampling = &greedy};
         }
         int64_t elapsed_us;
-        assert_int_equal(backend->step(backend, spans, cases[i].spans, &elapsed_us, NULL), 0);
+        assert_int_equal(backend->step(backend, spans, cases[i].spans, &elapsed_us, nullptr), 0);
         CHECK(elapsed_us == cases[i].want_us, "%s: %lld us", cases[i].name, (long long)elapsed_us);
         assert_in_range(spans[0].sampled, TIMING_TOKEN_FIRST, TIMING_TOKEN_LAST);
         assert_int_equal(spans[0].sampled, spans[cases[i].spans - 1].sampled);
@@ -46,13 +46,13 @@ UNIT_TEST(copies_run_back_to_back_at_48_gb_a_second)
 {
     static const struct backend_copy copies[1000];
     struct backend *backend = timing_new(&limits, 1);
-    backend->copy(backend, copies, 1000, 0, NULL);
+    backend->copy(backend, copies, 1000, 0, nullptr);
     assert_int_equal(backend->copies_done(backend, 0), 0);
-    backend->copy(backend, copies, 1000, 10000, NULL);
+    backend->copy(backend, copies, 1000, 10000, nullptr);
     assert_int_equal(backend->copies_done(backend, 10000), 228);
     assert_int_equal(backend->copies_done(backend, 87381), 1999);
     assert_int_equal(backend->copies_done(backend, 87382), 2000);
-    backend->copy(backend, copies, 1, SECOND_US, NULL);
+    backend->copy(backend, copies, 1, SECOND_US, nullptr);
     assert_int_equal(backend->copies_done(backend, SECOND_US + 43), 2000);
     assert_int_equal(backend->copies_done(backend, SECOND_US + 44), 2001);
     backend->free(backend);
@@ -64,5 +64,5 @@ int main(void)
         cmocka_unit_test(steps_last_as_on_an_h100),
         cmocka_unit_test(copies_run_back_to_back_at_48_gb_a_second),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -8,7 +8,7 @@
 
 enum { TILE_KEYS = TILE_VECTORS * LANES };
 
-_Static_assert(KEY_BLOCK % TILE_KEYS == 0 && PAGE_TOKENS % LANES == 0, "whole tiles");
+static_assert(KEY_BLOCK % TILE_KEYS == 0 && PAGE_TOKENS % LANES == 0, "whole tiles");
 
 enum { BLOCK_PAGES = KEY_BLOCK / PAGE_TOKENS };
 
@@ -23,7 +23,7 @@ INLINE void score_tile(int rows, float *scores, const float *queries, size_t hea
                        const float *const *keys, bool first)
 {
     struct tile tile;
-    tile_start(&tile, rows, TILE_VECTORS, NULL, 0);
+    tile_start(&tile, rows, TILE_VECTORS, nullptr, 0);
     tile_add(&tile, rows, TILE_VECTORS, queries, head_dim, keys, PAGE_TOKENS, head_dim,
              first ? (ptrdiff_t)head_dim * PAGE_TOKENS : 0);
     tile_store(&tile, rows, TILE_VECTORS, scores, KEY_BLOCK);
@@ -141,7 +141,7 @@ TARGET static void attend(const struct attention *attention, struct attention_su
     memset(sums->values, 0, attention->rows * kv_value_stride(attention->head_dim) * sizeof(float));
 
     for (size_t first = attention->first_key; first < attention->end_key; first += KEY_BLOCK) {
-        struct key_block block = {first, MIN((size_t)KEY_BLOCK, attention->end_key - first), {0}};
+        struct key_block block = {first, MIN((size_t)KEY_BLOCK, attention->end_key - first), {}};
         /* Past the end, the last page stands in, and its scores are masked. */
         for (size_t i = 0; i < COUNT(block.pages); i++) {
             size_t key = MIN(first + i * PAGE_TOKENS, attention->end_key - 1);

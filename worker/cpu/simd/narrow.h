@@ -14,7 +14,7 @@ INLINE void dot_block(int tokens, int rows, enum dtype dtype, const struct produ
     const float *input = product->input + token * width;
 
     struct tile tile;
-    tile_start(&tile, rows, tokens, NULL, 0);
+    tile_start(&tile, rows, tokens, nullptr, 0);
     for (size_t k = 0; k < whole; k += LANES) {
         /* The rows that come next, in order of address: hardware prefetch stops at each page. */
         size_t ahead = rows * (row_bytes + k * dtype_bytes(dtype));

@@ -38,7 +38,7 @@ INLINE void store(float *at, vec value)
 
 INLINE vec splat(float value)
 {
-    return value - (vec){0}; /* unlike adding 0, subtracting it is no operation */
+    return value - (vec){}; /* unlike adding 0, subtracting it is no operation */
 }
 
 INLINE vec load_as(enum dtype dtype, const void *data, size_t index)
@@ -110,7 +110,7 @@ struct tile {
     vec sums[TILE_ROWS][TILE_VECTORS];
 };
 
-/* From memory, or from zero if `from` is NULL. */
+/* From memory, or from zero if `from` is null. */
 INLINE void tile_start(struct tile *tile, int rows, int vectors, const float *from, size_t stride)
 {
     UNROLLED (r, rows)

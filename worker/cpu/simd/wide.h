@@ -10,7 +10,7 @@
 
 enum { TILE_TOKENS = TILE_VECTORS * LANES };
 
-_Static_assert(SLICE_TOKENS % TILE_TOKENS == 0 && PANEL_ROWS % TILE_ROWS == 0, "whole tiles");
+static_assert(SLICE_TOKENS % TILE_TOKENS == 0 && PANEL_ROWS % TILE_ROWS == 0, "whole tiles");
 
 INLINE void transpose_square(float *to, size_t to_stride, const float *from, size_t from_stride)
 {
@@ -95,7 +95,7 @@ INLINE void run_pass(int vectors, const struct pass *pass)
     for (size_t row = 0; row < pass->product->rows; row += TILE_ROWS) {
         struct tile tile;
         float *sums = pass->sums + row * TILE_TOKENS;
-        tile_start(&tile, TILE_ROWS, vectors, pass->column ? sums : NULL, TILE_TOKENS);
+        tile_start(&tile, TILE_ROWS, vectors, pass->column ? sums : nullptr, TILE_TOKENS);
         if (pass->first)
             add_fresh_rows(&tile, vectors, pass, row);
         else

@@ -5,7 +5,7 @@ const struct builtin *builtin_find(const struct builtin *table, struct str name)
     for (; table->name; table++)
         if (str_is(name, table->name))
             return table;
-    return NULL;
+    return nullptr;
 }
 
 const struct builtin *builtin_need(struct run *run, const struct builtin *table, struct str name)

@@ -24,7 +24,7 @@ struct builtin {
 /* Each ends with a zeroed entry. */
 extern const struct builtin jinja_filters[], jinja_tests[], jinja_methods[], jinja_functions[];
 
-/* NULL if there is none. */
+/* Null if there is none. */
 const struct builtin *builtin_find(const struct builtin *table, struct str name);
 /* Fails, naming it, if there is none. */
 const struct builtin *builtin_need(struct run *run, const struct builtin *table, struct str name);
@@ -35,5 +35,5 @@ struct value builtin_call(struct run *run, const struct builtin *builtin, struct
                           const struct collection *given);
 
 /* Some filters take the name of a test or of another filter as an argument. Returns the table in
- * which to find it, with its position, or NULL. */
+ * which to find it, with its position, or null. */
 const struct builtin *filter_delegates(const struct builtin *filter, size_t *position);

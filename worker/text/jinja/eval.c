@@ -7,7 +7,7 @@ struct scope {
     struct run *run;
     const struct scope *outer;
     struct collection variables;
-    struct capture *capture; /* NULL while writing to the real output */
+    struct capture *capture; /* null while writing to the real output */
 };
 
 /* The last mark written into text that will become a string. */
@@ -62,7 +62,7 @@ static struct value capture(struct scope *scope, const struct node *body)
 
 static struct collection evaluate_arguments(struct scope *scope, const struct node *arguments)
 {
-    struct collection given = {0};
+    struct collection given = {};
     for (; arguments; arguments = arguments->next)
         collection_push_keyed(scope->run, &given, arguments->key, evaluate(scope, arguments));
     return given;
@@ -82,7 +82,7 @@ static struct value call_macro(struct scope *scope, const struct node *call)
         const struct value *argument = position < given.count && !given.keys[position].len
                                            ? &given.values[position]
                                            : collection_find(run, &given, parameter->name);
-        used += argument != NULL;
+        used += argument != nullptr;
         struct value value = argument             ? *argument
                              : parameter->subject ? evaluate(inner, parameter->subject)
                                                   : value_undefined(parameter->name);

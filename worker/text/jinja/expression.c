@@ -28,7 +28,7 @@ static const struct {
 
 static struct node *literal(struct parser *parser, struct value value)
 {
-    struct node *node = parser_node(parser, NODE_LITERAL, NULL);
+    struct node *node = parser_node(parser, NODE_LITERAL, nullptr);
     node->literal = value;
     return node;
 }
@@ -51,7 +51,7 @@ struct node *parse_tuple(struct parser *parser, struct node *(*parse_element)(st
     struct node *last = parse_element(parser);
     if (!parser_sees(parser, ","))
         return last;
-    struct node *tuple = parser_node(parser, NODE_SERIES, NULL);
+    struct node *tuple = parser_node(parser, NODE_SERIES, nullptr);
     tuple->literal.type = VALUE_TUPLE;
     tuple->items = last;
     while (parser_take(parser, ",") && !parser_sees(parser, ")"))
@@ -61,7 +61,7 @@ struct node *parse_tuple(struct parser *parser, struct node *(*parse_element)(st
 
 static struct node *parse_series(struct parser *parser, enum value_type type, const char *closer)
 {
-    struct node *node = parser_node(parser, NODE_SERIES, NULL);
+    struct node *node = parser_node(parser, NODE_SERIES, nullptr);
     node->literal.type = type;
     for (struct node **tail = &node->items;
          parser_has_element(parser, tail == &node->items, closer); tail = &(*tail)->next)
@@ -71,7 +71,7 @@ static struct node *parse_series(struct parser *parser, enum value_type type, co
 
 static struct node *parse_dict(struct parser *parser)
 {
-    struct node *node = parser_node(parser, NODE_DICT, NULL);
+    struct node *node = parser_node(parser, NODE_DICT, nullptr);
     for (struct node **tail = &node->items; parser_has_element(parser, !node->items, "}");
          tail = &(*tail)->next->next) {
         *tail = parse_expression(parser);
@@ -117,17 +117,17 @@ static struct node *parse_primary(struct parser *parser)
         parser_fail(parser, "an expression");
     if (parser_sees(parser, "varargs") || parser_sees(parser, "kwargs"))
         run_fail(parser->run, "`%.*s` is not supported", STR_FMT(parser->token->text));
-    struct node *node = parser_node(parser, NODE_NAME, NULL);
+    struct node *node = parser_node(parser, NODE_NAME, nullptr);
     node->name = parser_expect_name(parser);
     return node;
 }
 
-/* NULL if there are none, or no parentheses. */
+/* Null if there are none, or no parentheses. */
 static struct node *parse_arguments(struct parser *parser)
 {
-    struct node *first = NULL;
+    struct node *first = nullptr;
     if (!parser_take(parser, "("))
-        return NULL;
+        return nullptr;
     for (struct node **tail = &first; parser_has_element(parser, !first, ")");
          tail = &(*tail)->next) {
         struct str key = STR("");
@@ -170,7 +170,7 @@ static struct node *parse_call(struct parser *parser, struct node *callee)
         run_fail(run, "calling the result of an expression is not supported");
     const struct builtin *function = builtin_find(jinja_functions, callee->name);
     if (function)
-        return builtin_node(parser, function, NULL, parse_arguments(parser));
+        return builtin_node(parser, function, nullptr, parse_arguments(parser));
     collection_set(run, &parser->calls, callee->name, value_int(run->line));
     callee->type = NODE_CALL;
     callee->items = parse_arguments(parser);
@@ -283,7 +283,7 @@ static struct node *parse_binary(struct parser *parser, enum level level)
     if (level == LEVEL_UNARY)
         return parse_filtered(parser);
     run_enter(parser->run);
-    struct node *node = parse_binary(parser, level + 1), *previous = NULL;
+    struct node *node = parse_binary(parser, level + 1), *previous = nullptr;
     for (enum operation operation; take_operator(parser, level, &operation);) {
         if (operation == OPERATOR_MODULO && is_string(node))
             run_fail(parser->run, "formatting a string with `%%` is not supported");

@@ -146,7 +146,7 @@ static struct value delegate(const struct call *call, const struct builtin *tabl
 /* These two take any false value, none included, for an empty list. */
 static const struct collection *elements_if_any(const struct call *call)
 {
-    return value_elements(call->run, value_truth(call->self) ? call->self : (struct value){0});
+    return value_elements(call->run, value_truth(call->self) ? call->self : (struct value){});
 }
 
 static struct value select_elements(const struct call *call)
@@ -196,7 +196,7 @@ const struct builtin *filter_delegates(const struct builtin *filter, size_t *pos
     *position = filter->variant & SELECT_BY_ATTRIBUTE ? 1 : 0;
     return filter->function == map               ? jinja_filters
            : filter->function == select_elements ? jinja_tests
-                                                 : NULL;
+                                                 : nullptr;
 }
 
 const struct builtin jinja_filters[] = {
@@ -221,5 +221,5 @@ const struct builtin jinja_filters[] = {
     {"string", .function = string},
     {"tojson", tojson, .parameters = {"ensure_ascii", "indent", "separators", "sort_keys"}},
     {"trim", trim, .parameters = {"chars"}},
-    {0},
+    {},
 };

@@ -41,12 +41,12 @@ static struct value raise_exception(const struct call *call)
 
 static struct value strftime_now(const struct call *call)
 {
-    char format[128] = {0}, text[512];
+    char format[128] = {}, text[512];
     struct str given = value_need_string(call->run, call->args[0], "format a time with");
     if (given.len >= sizeof format)
         run_fail(call->run, "a time format is over %zu bytes", sizeof format - 1);
     memcpy(format, given.data, given.len);
-    time_t now = time(NULL);
+    time_t now = time(nullptr);
     struct tm local;
     size_t len = strftime(text, sizeof text, format, localtime_r(&now, &local));
     return value_string(run_copy(call->run, (struct str){text, len}));
@@ -57,5 +57,5 @@ const struct builtin jinja_functions[] = {
     {"raise_exception", raise_exception, .parameters = {"message"}},
     {"range", range, .parameters = {"start", "stop", "step"}},
     {"strftime_now", strftime_now, .parameters = {"format"}},
-    {0},
+    {},
 };

@@ -32,7 +32,7 @@ static bool take(struct lexer *lexer, const char *text)
 
 static void skip_spaces(struct lexer *lexer)
 {
-    advance(lexer, lexer->rest.len - pystr_strip(lexer->rest, (struct str){0}, STRIP_LEFT).len);
+    advance(lexer, lexer->rest.len - pystr_strip(lexer->rest, (struct str){}, STRIP_LEFT).len);
 }
 
 static struct token *add_token(struct lexer *lexer, enum token_type type, struct str text)
@@ -54,9 +54,9 @@ static struct token *take_token(struct lexer *lexer, enum token_type type, size_
 /* Writes the character whose code is in the next `count` digits, and returns how many it read. */
 static size_t write_coded(struct run *run, const char *digits, size_t count, int base)
 {
-    char copy[9] = {0};
+    char copy[9] = {};
     size_t len = MIN(count, strspn(digits, base == 8 ? "01234567" : "0123456789abcdefABCDEF"));
-    long code = strtol(memcpy(copy, digits, len), NULL, base);
+    long code = strtol(memcpy(copy, digits, len), nullptr, base);
     if ((base == 16 && len < count) || code > INT32_MAX || !utf8proc_codepoint_valid((int32_t)code))
         run_fail(run, "a string has a broken escape");
     uint8_t bytes[4];
@@ -68,7 +68,7 @@ static size_t write_coded(struct run *run, const char *digits, size_t count, int
 static size_t write_escaped(struct run *run, const char *after)
 {
     static const char letters[] = "\\'\"abfnrtv", meanings[] = "\\'\"\a\b\f\n\r\t\v";
-    const char *letter = *after ? strchr(letters, *after) : NULL;
+    const char *letter = *after ? strchr(letters, *after) : nullptr;
     if (letter) {
         run_write(run, (struct str){meanings + (letter - letters), 1});
         return 1;
@@ -183,7 +183,7 @@ static struct str without_indent(const struct lexer *lexer, struct str text)
     const char *newline = memrchr(text.data, '\n', text.len);
     struct str line = str_skip(text, newline ? (size_t)(newline + 1 - text.data) : 0);
     bool starts_line = line.data == lexer->source.data || line.data[-1] == '\n';
-    if (starts_line && !pystr_strip(line, (struct str){0}, STRIP_LEFT).len)
+    if (starts_line && !pystr_strip(line, (struct str){}, STRIP_LEFT).len)
         text.len -= line.len;
     return text;
 }
@@ -203,7 +203,7 @@ static void lex_text_and_tag(struct lexer *lexer)
 
     advance(lexer, 2);
     if (take(lexer, "-"))
-        text = pystr_strip(text, (struct str){0}, STRIP_RIGHT);
+        text = pystr_strip(text, (struct str){}, STRIP_RIGHT);
     else if (!take(lexer, "+") && tag[1] != '{')
         text = without_indent(lexer, text);
     if (text.len)
@@ -238,7 +238,7 @@ const struct token *lexer_run(struct run *run, struct str source)
 {
     if (!utf8_is_valid(source))
         run_fail(run, "the chat template is not valid UTF-8");
-    const struct token *first = NULL;
+    const struct token *first = nullptr;
     source = clean_source(run, source);
     struct lexer lexer = {run, source, source, &first};
     run->line = 1;

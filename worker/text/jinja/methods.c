@@ -10,7 +10,7 @@ static struct str self_text(const struct call *call)
 
 static struct value strip(const struct call *call)
 {
-    struct str text = self_text(call), chars = {0};
+    struct str text = self_text(call), chars = {};
     if (!value_is_absent(call->args[0]))
         chars = value_need_string(call->run, call->args[0], "strip");
     run_charge_bytes(call->run, text.len * chars.len);
@@ -44,7 +44,7 @@ static struct value split_on_spaces(const struct call *call)
     struct value parts = value_collection(call->run, VALUE_LIST);
     struct str rest = self_text(call);
     for (int64_t left = times_max(call, 1);; left -= left > 0) {
-        rest = pystr_strip(rest, (struct str){0}, STRIP_LEFT);
+        rest = pystr_strip(rest, (struct str){}, STRIP_LEFT);
         if (!rest.len)
             return parts;
         struct str word = {rest.data, left ? 0 : rest.len};
@@ -114,7 +114,7 @@ static struct value get(const struct call *call)
     const struct collection *members = self_members(call);
     struct value key = call->args[0];
     const struct value *found =
-        key.type == VALUE_STRING ? collection_find(call->run, members, key.text) : NULL;
+        key.type == VALUE_STRING ? collection_find(call->run, members, key.text) : nullptr;
     return found ? *found : call->given->count > 1 ? call->args[1] : value_none();
 }
 
@@ -147,5 +147,5 @@ const struct builtin jinja_methods[] = {
     {"items", .function = items},
     {"keys", keys_or_values, .variant = true},
     {"values", keys_or_values, .variant = false},
-    {0},
+    {},
 };

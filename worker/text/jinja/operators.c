@@ -172,7 +172,7 @@ struct value operator_item(struct run *run, struct value object, struct value ke
         value_fail(run, object, "look inside");
     if (key.type == VALUE_STRING) {
         bool keyed = object.type == VALUE_DICT || object.type == VALUE_NAMESPACE;
-        const struct value *found = keyed ? collection_find(run, object.items, key.text) : NULL;
+        const struct value *found = keyed ? collection_find(run, object.items, key.text) : nullptr;
         if (found)
             return *found;
         return names_method(object, key.text) ? (struct value){.type = VALUE_METHOD}

@@ -81,7 +81,7 @@ static struct node *parse_closed_block(struct parser *parser, const char *end_ta
 static struct node *parse_if(struct parser *parser)
 {
     run_enter(parser->run);
-    struct node *node = parser_node(parser, NODE_IF, NULL);
+    struct node *node = parser_node(parser, NODE_IF, nullptr);
     node->condition = parse_tuple(parser, parse_unconditional);
     node->body = parse_block(parser);
     if (parser_take(parser, "elif")) {
@@ -98,9 +98,9 @@ static struct node *parse_if(struct parser *parser)
 /* Names, or members of namespaces, with commas between. */
 static struct node *parse_targets(struct parser *parser)
 {
-    struct node *first = NULL, **tail = &first;
+    struct node *first = nullptr, **tail = &first;
     do {
-        struct node *target = parser_node(parser, NODE_NAME, NULL);
+        struct node *target = parser_node(parser, NODE_NAME, nullptr);
         target->name = parser_expect_name(parser);
         if (parser_take(parser, ".")) {
             target = parser_node(parser, NODE_ATTRIBUTE, target);
@@ -114,7 +114,7 @@ static struct node *parse_targets(struct parser *parser)
 
 static struct node *parse_for(struct parser *parser)
 {
-    struct node *node = parser_node(parser, NODE_FOR, NULL);
+    struct node *node = parser_node(parser, NODE_FOR, nullptr);
     node->items = parse_targets(parser);
     parser_expect(parser, "in");
     node->subject = parse_tuple(parser, parse_unconditional);
@@ -131,14 +131,14 @@ static struct node *parse_for(struct parser *parser)
 
 static struct node *parse_capture(struct parser *parser, const char *end_tag)
 {
-    struct node *node = parser_node(parser, NODE_CAPTURE, NULL);
+    struct node *node = parser_node(parser, NODE_CAPTURE, nullptr);
     node->body = parse_closed_block(parser, end_tag);
     return node;
 }
 
 static struct node *parse_set(struct parser *parser)
 {
-    struct node *node = parser_node(parser, NODE_SET, NULL);
+    struct node *node = parser_node(parser, NODE_SET, nullptr);
     node->items = parse_targets(parser);
     node->subject = parser_take(parser, "=") ? parse_tuple(parser, parse_expression)
                                              : parse_capture(parser, "endset");
@@ -147,7 +147,7 @@ static struct node *parse_set(struct parser *parser)
 
 static struct node *parse_macro(struct parser *parser)
 {
-    struct node *node = parser_node(parser, NODE_MACRO, NULL);
+    struct node *node = parser_node(parser, NODE_MACRO, nullptr);
     node->name = parser_expect_name(parser);
     if (builtin_find(jinja_functions, node->name))
         run_fail(parser->run, "redefining `%.*s` is not supported", STR_FMT(node->name));
@@ -155,7 +155,7 @@ static struct node *parse_macro(struct parser *parser)
     parser_expect(parser, "(");
     for (struct node **tail = &node->items; parser_has_element(parser, !node->items, ")");
          tail = &(*tail)->next) {
-        *tail = parser_node(parser, NODE_NAME, NULL);
+        *tail = parser_node(parser, NODE_NAME, nullptr);
         (*tail)->name = parser_expect_name(parser);
         if (parser_take(parser, "="))
             (*tail)->subject = parse_expression(parser);
@@ -182,7 +182,7 @@ static struct node *parse_tag(struct parser *parser)
         run_fail(parser->run, "the tag `%.*s` is not supported", STR_FMT(name));
     if (!parser->open_loops)
         run_fail(parser->run, "`%.*s` is outside a loop", STR_FMT(name));
-    return parser_node(parser, str_is(name, "break") ? NODE_BREAK : NODE_CONTINUE, NULL);
+    return parser_node(parser, str_is(name, "break") ? NODE_BREAK : NODE_CONTINUE, nullptr);
 }
 
 static struct node *parse_statement(struct parser *parser)
@@ -195,7 +195,7 @@ static struct node *parse_statement(struct parser *parser)
         node = parser_node(parser, NODE_OUTPUT, parse_tuple(parser, parse_expression));
         parser_expect(parser, "}}");
     } else {
-        node = parser_node(parser, NODE_OUTPUT, parser_node(parser, NODE_LITERAL, NULL));
+        node = parser_node(parser, NODE_OUTPUT, parser_node(parser, NODE_LITERAL, nullptr));
         node->subject->literal = value_string(parser_advance(parser)->text);
     }
     return node;
@@ -212,7 +212,7 @@ static bool ends_block(const struct parser *parser)
 static struct node *parse_statements(struct parser *parser)
 {
     run_enter(parser->run);
-    struct node *first = NULL;
+    struct node *first = nullptr;
     for (struct node **tail = &first; !ends_block(parser); tail = &(*tail)->next)
         *tail = parse_statement(parser);
     run_leave(parser->run);

@@ -12,7 +12,7 @@ struct parser {
     unsigned open_loops;
 };
 
-/* The template's statements; NULL if it has none. */
+/* The template's statements; null if it has none. */
 struct node *parse_template(struct run *run, const struct token *first);
 
 struct node *parse_expression(struct parser *parser);
@@ -30,4 +30,4 @@ struct str parser_expect_name(struct parser *parser);
 /* After an opening bracket: whether another element comes, or else takes `closer`. */
 bool parser_has_element(struct parser *parser, bool is_first, const char *closer);
 const struct token *parser_advance(struct parser *parser);
-_Noreturn void parser_fail(struct parser *parser, const char *expected);
+[[noreturn]] void parser_fail(struct parser *parser, const char *expected);

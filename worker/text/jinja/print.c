@@ -34,8 +34,8 @@ static void write_float(struct run *run, double real)
     do {
         run_charge(run, (size_t)2 * FORMAT_STEPS);
         snprintf(text, sizeof text, "%.*e", ++decimals, real);
-    } while (strtod(text, NULL) != real && decimals < DBL_DECIMAL_DIG - 1);
-    int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
+    } while (strtod(text, nullptr) != real && decimals < DBL_DECIMAL_DIG - 1);
+    int exponent = (int)strtol(strchr(text, 'e') + 1, nullptr, 10);
     if (exponent < -4 || exponent >= 16)
         run_write(run, str_from(text));
     else
@@ -68,7 +68,7 @@ static bool needs_escape(int32_t code, char quote, enum quoting quoting)
 static void write_escape(struct run *run, int32_t code, enum quoting quoting)
 {
     static const char named[] = "\\\"'\n\r\t\b\f", letters[] = "\\\"'nrtbf";
-    const char *found = code && code < 0x80 ? strchr(named, code) : NULL;
+    const char *found = code && code < 0x80 ? strchr(named, code) : nullptr;
     if (found && (quoting != QUOTE_PYTHON || (code != '\b' && code != '\f')))
         run_write(run, (struct str){(char[]){'\\', letters[found - named]}, 2});
     else if (quoting == QUOTE_PYTHON && code < 0x100)
@@ -196,7 +196,7 @@ static void write_json_items(struct run *run, struct value value, const struct j
 {
     bool keyed = value.type == VALUE_DICT;
     const struct collection *items = value.items;
-    const size_t *order = keyed && style->sort_keys ? sort_keys(run, items) : NULL;
+    const size_t *order = keyed && style->sort_keys ? sort_keys(run, items) : nullptr;
     run_enter(run);
     run_write(run, keyed ? STR("{") : STR("["));
     for (size_t i = 0; i < items->count; i++) {

@@ -19,7 +19,7 @@ struct run {
     struct run_limits limits;
     struct buf *out; /* also where strings are built: write, then run_take() */
     struct error *error;
-    size_t *mark_ends; /* see `mark` in value.h; or NULL */
+    size_t *mark_ends; /* see `mark` in value.h; or null */
 
     struct arena_block *blocks;
     size_t block_used, memory_bytes, steps;
@@ -32,7 +32,7 @@ struct run {
 int run_protected(struct run *run, void (*body)(struct run *, void *), void *context);
 void run_free(struct run *run);
 
-_Noreturn void run_fail(struct run *run, const char *format, ...) PRINTF_LIKE(2);
+[[noreturn]] void run_fail(struct run *run, const char *format, ...) PRINTF_LIKE(2);
 
 /* Zeroed. */
 void *run_alloc(struct run *run, size_t count, size_t size);

@@ -34,9 +34,9 @@ struct jinja_template *template_parse(struct str source, struct error *error)
     struct jinja_template *template = malloc(sizeof *template);
     if (!template) {
         error_set(error, "out of memory");
-        return NULL;
+        return nullptr;
     }
-    struct buf scratch = {0};
+    struct buf scratch = {};
     struct parse_job job = {.source = source};
     template->parse = (struct run){.limits = parse_limits, .out = &scratch, .error = error};
     int result = run_protected(&template->parse, parse, &job);
@@ -45,7 +45,7 @@ struct jinja_template *template_parse(struct str source, struct error *error)
     if (!result)
         return template;
     template_free(template);
-    return NULL;
+    return nullptr;
 }
 
 void template_free(struct jinja_template *template)

@@ -12,7 +12,7 @@ enum { TEMPLATE_BYTES_MAX = 1024 * 1024 };
 
 struct jinja_template;
 
-/* NULL on failure. Borrows nothing. */
+/* Null on failure. Borrows nothing. */
 struct jinja_template *template_parse(struct str source, struct error *error);
 void template_free(struct jinja_template *template);
 

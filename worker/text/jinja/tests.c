@@ -47,5 +47,5 @@ const struct builtin jinja_tests[] = {
     {"!=", compares, {"other"}, .variant = OPERATOR_NOT_EQUAL},
     {"ne", compares, {"other"}, .variant = OPERATOR_NOT_EQUAL},
     {"in", compares, {"seq"}, .variant = OPERATOR_IN},
-    {0},
+    {},
 };

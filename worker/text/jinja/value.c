@@ -55,7 +55,7 @@ struct value *collection_find(struct run *run, const struct collection *items, s
     for (size_t i = 0; i < items->count; i++)
         if (same_text(run, items->keys[i], key))
             return &items->values[i];
-    return NULL;
+    return nullptr;
 }
 
 void collection_set(struct run *run, struct collection *items, struct str key, struct value value)

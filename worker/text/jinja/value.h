@@ -115,7 +115,7 @@ void collection_push(struct run *run, struct collection *items, struct value val
 void collection_push_keyed(struct run *run, struct collection *items, struct str key,
                            struct value value);
 void collection_set(struct run *run, struct collection *items, struct str key, struct value value);
-/* NULL if there is none. */
+/* Null if there is none. */
 struct value *collection_find(struct run *run, const struct collection *items, struct str key);
 
 /* Copies the strings if `copy`, and borrows them otherwise. */
@@ -134,4 +134,4 @@ struct value value_pairs(struct run *run, struct value dict, enum value_type typ
 /* Each fails unless the value is of that kind. `use` completes "cannot ...". */
 struct str value_need_string(struct run *run, struct value value, const char *use);
 int64_t value_need_int(struct run *run, struct value value, const char *use);
-_Noreturn void value_fail(struct run *run, struct value value, const char *use);
+[[noreturn]] void value_fail(struct run *run, struct value value, const char *use);

@@ -11,7 +11,7 @@
 #include "worker/model/config.h"
 #include "worker/model/tensor.h"
 
-#define ROW_TOLERANCE 1e-2 /* on |out - reference| / |reference| */
+constexpr double ROW_TOLERANCE = 1e-2; /* on |out - reference| / |reference| */
 #define MUST(call) CHECK(!(call), "%s", error.message)
 
 enum {
@@ -88,7 +88,7 @@ static void make_inputs(struct inputs *in, const int lengths[SEQUENCES_MAX][3])
     fill(in->q, in->q_values, &random);
 }
 
-/* NaN if `from` is NULL. */
+/* NaN if `from` is null. */
 static void *on_device(struct memory *memory, const void *from, size_t bytes)
 {
     void *block;
@@ -107,22 +107,22 @@ static void run_kernels(const struct inputs *in, uint16_t *out)
     void *plan = poisoned(capacity);
     struct attention_plan_info info;
     MUST(attention_plan(config, in->sequences, in->count, plan, capacity, &info, &error));
-    struct memory memory = {0};
+    struct memory memory = {};
     uint16_t *cache = on_device(&memory, in->cache, PAGES * in->page_values * sizeof *cache);
     const struct attention_tensors tensors = {
         .q = on_device(&memory, in->q, q_bytes),
-        .out = on_device(&memory, NULL, q_bytes),
+        .out = on_device(&memory, nullptr, q_bytes),
         .k_cache = cache,
         .v_cache = cache + in->page_values / 2,
         .page_table = on_device(&memory, in->table, sizeof in->table),
         .plan = on_device(&memory, plan, info.bytes),
-        .workspace = on_device(&memory, NULL, attention_workspace_bytes(config)),
+        .workspace = on_device(&memory, nullptr, attention_workspace_bytes(config)),
         .q_stride = config->q_heads * config->head_dim,
         .out_stride = config->q_heads * config->head_dim,
         .page_stride = in->page_values,
         .num_pages = PAGES,
         .scale = 1 / sqrtf(config->head_dim)};
-    MUST(attention_run(config, &tensors, info.kernels, NULL, &error));
+    MUST(attention_run(config, &tensors, info.kernels, nullptr, &error));
     MUST(cuda_failed(cudaMemcpy(out, tensors.out, q_bytes, cudaMemcpyDeviceToHost), "attention",
                      &error));
     memory_free(&memory);
@@ -133,7 +133,7 @@ static double row_error(const struct inputs *in, int sequence, int kv_head, int 
                         const uint16_t *q, const uint16_t *out)
 {
     int dim = in->config.head_dim;
-    double sums[MODEL_HEAD_DIM_MAX] = {0}, total = 0, differences = 0, squares = 0;
+    double sums[MODEL_HEAD_DIM_MAX] = {}, total = 0, differences = 0, squares = 0;
     for (int position = 0; position < visible; position++) {
         const uint16_t *key = key_at(in, sequence, kv_head, position);
         double score = 0;
@@ -179,7 +179,7 @@ static void verify_every_shape(const int lengths[SEQUENCES_MAX][3])
     static const int heads[][3] = {
         {32, 8, 128}, {9, 3, 64}, {28, 4, 128}, {8, 8, 64}, {32, 1, 128}};
     for (size_t h = 0; h < COUNT(heads); h++) {
-        struct inputs in = {0};
+        struct inputs in = {};
         MUST(attention_init(&in.config, heads[h][0], heads[h][1], heads[h][2], &error));
         make_inputs(&in, lengths);
         verify(&in);
@@ -223,5 +223,5 @@ int main(void)
         cmocka_unit_test(ragged_batches_match_double_precision),
         cmocka_unit_test(decodes_that_share_a_prefix_match_double_precision),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -167,14 +167,11 @@ UNIT_TEST(unsupported_heads_are_refused_by_name)
 {
     static const struct {
         int q_heads, kv_heads, head_dim;
-        const char *want; /* NULL if accepted */
+        const char *want; /* null if accepted */
     } cases[] = {
-        {32, 8, 128, NULL},
-        {128, 1, 64, NULL},
-        {32, 8, 96, "head_dim is 96"},
-        {32, 5, 128, "32 attention heads share 5"},
-        {8, 0, 64, "share 0 KV heads"},
-        {129, 1, 64, "up to 128"},
+        {32, 8, 128, nullptr},          {128, 1, 64, nullptr},
+        {32, 8, 96, "head_dim is 96"},  {32, 5, 128, "32 attention heads share 5"},
+        {8, 0, 64, "share 0 KV heads"}, {129, 1, 64, "up to 128"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct error error;
@@ -192,5 +189,5 @@ int main(void)
         cmocka_unit_test(impossible_sequences_and_small_buffers_are_refused),
         cmocka_unit_test(unsupported_heads_are_refused_by_name),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -22,7 +22,7 @@ static void render(struct run *run, void *template)
     struct collection *variables = value_from_json(run, request, false).items;
     struct message_rules rules = {.has_tools = true};
     collection_set(run, variables, STR("messages"),
-                   messages_convert(run, jvalue_get(request, "messages"), rules, NULL));
+                   messages_convert(run, jvalue_get(request, "messages"), rules, nullptr));
     template_render(template, run, variables);
 }
 
@@ -39,8 +39,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!template)
         return 0;
 
-    struct buf out = {0};
-    size_t ends[MESSAGE_COUNT] = {0};
+    struct buf out = {};
+    size_t ends[MESSAGE_COUNT] = {};
     struct run run = {.limits = {.steps = 100000, .memory_bytes = MIB, .output_bytes = 64 * KIB},
                       .out = &out,
                       .error = &error,
