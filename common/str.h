@@ -51,6 +51,7 @@ static inline bool str_starts(struct str text, const char *prefix)
 /* What follows the first `count` bytes, which must exist. */
 static inline struct str str_skip(struct str text, size_t count)
 {
+    /* NOLINTNEXTLINE(*.NullPointerArithm): only an empty text has no data */
     return count ? (struct str){text.data + count, text.len - count} : text;
 }
 

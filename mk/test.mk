@@ -73,8 +73,10 @@ lint: $(VENV)/installed test-packages
 lint-c: $(TIDIED:%=%.tidy)
 	clang-format-$(CLANG_VERSION) --dry-run --Werror $(FORMATTED)
 
+# The analyser does not know C23's va_start, and would take every va_list for unset.
 %.c.tidy: $(PROTO_HEADERS)
-	@clang-tidy-$(CLANG_VERSION) --quiet $*.c -- -std=gnu23 $(INCLUDES) 2>/dev/null
+	@clang-tidy-$(CLANG_VERSION) --quiet $*.c -- -std=gnu23 $(INCLUDES) \
+		-D__builtin_c23_va_start=__builtin_va_start 2>/dev/null
 
 lint-python:
 	$(VENV)/bin/ruff check .

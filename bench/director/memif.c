@@ -74,7 +74,7 @@ struct memif *memif_connect(const char *path, struct error *error)
     int link = socket(AF_UNIX, SOCK_SEQPACKET, 0), memory = memfd_create("memif", 0);
     struct memif *memif =
         mmap(nullptr, sizeof *memif, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-    if (memif == MAP_FAILED || ftruncate(memory, sizeof *memif) ||
+    if (link < 0 || memif == MAP_FAILED || ftruncate(memory, sizeof *memif) ||
         connect(link, (struct sockaddr *)&address, sizeof address) || !hears(link, HELLO) ||
         !asks(link, (struct message){INIT, .version = VERSION}, -1) ||
         !asks(link, (struct message){ADD_REGION, .region.bytes = sizeof *memif}, memory) ||

@@ -206,6 +206,7 @@ static const char *entry_at(const struct history *history, uint64_t anchor)
     if ((slot ^ anchor) & ~POSITION_MASK || age > history->ring_units)
         return nullptr;
     uint64_t unit = history->end_in_ring - age + (age > history->end_in_ring) * history->ring_units;
+    /* NOLINTNEXTLINE(*.NullPointerArithm): a history always has its ring */
     return history->ring + unit * UNIT_BYTES;
 }
 
@@ -281,10 +282,12 @@ struct kindred history_find(struct history *history, const struct key *key, enum
 
     const struct entry *entry = &search.entry;
     uint32_t enough = outline->fields[(has_previous ? previous_fields : outline->count) - 1].end;
+    /* NOLINTBEGIN(*.StackAddressEscape): a kindred holds no pointer */
     while (copy_next(history, &search))
         if (entry->sighting.tenant == sighting->tenant &&
             entry->outline.options[0] == outline->options[0] &&
             consider(&kindred, key, api, sighting, entry, enough))
             return (struct kindred){.longest_shared = kindred.longest_shared};
     return kindred;
+    /* NOLINTEND(*.StackAddressEscape) */
 }

@@ -127,6 +127,7 @@ static void read_redis(struct str input)
         uv_run(&loop, UV_RUN_NOWAIT);
 
     const int peers[] = {accept(listener, nullptr, nullptr), accept(listener, nullptr, nullptr)};
+    assert(peers[0] >= 0 && peers[1] >= 0);
     for (size_t turn = 0; input.len; turn++) {
         struct str piece = str_cut(&input, '\f');
         send(peers[turn % 2], piece.data, piece.len, MSG_DONTWAIT);

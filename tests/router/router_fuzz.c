@@ -91,6 +91,8 @@ static struct str answer_to(struct http_head *head, const struct buf *body)
 static void serve_one(void)
 {
     int peer = accept(listener, nullptr, nullptr);
+    if (peer < 0)
+        return;
     struct http_parser parser;
     struct buf body = {};
     char room[READ_BYTES];

@@ -155,6 +155,7 @@ int model_generate(struct model *model, const struct model_config *config, uint6
     struct walk fill = count;
     if (walk_model(&count, config->tied))
         return -1;
+    /* NOLINTNEXTLINE(*.UnixAPI): the walk has counted the bytes */
     model->generated = malloc(model->weight_bytes);
     if (model->generated)
         return walk_model(&fill, config->tied);

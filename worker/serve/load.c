@@ -26,6 +26,7 @@ static int limits_for(const struct load_settings *settings, uint32_t context_tok
                          settings->context_tokens, context_tokens);
     *limits = (struct backend_limits){
         .pool_pages = settings->kv_cache_tokens / PAGE_TOKENS,
+        /* NOLINTNEXTLINE(*.DivideZero): a model that has loaded has layers and heads */
         .host_pages = MIN(host_bytes / page_bytes, INT32_MAX / PAGE_TOKENS),
         .step_tokens_max = settings->step_tokens,
         .step_spans_max = MIN(settings->running_max, settings->step_tokens),

@@ -38,15 +38,24 @@ static void require(bool condition)
     }
 }
 
+static uint32_t number_of(const char *word)
+{
+    char *end;
+    unsigned long number = strtoul(word, &end, 10);
+    require(end != word && !*end);
+    return (uint32_t)number;
+}
+
 static uint32_t read_number(void)
 {
-    uint32_t number = 0;
-    require(scanf("%u", &number) == 1);
-    return number;
+    char word[16];
+    require(scanf("%15s", word) == 1);
+    return number_of(word);
 }
 
 static void *read_numbers(size_t count)
 {
+    require(count <= UINT16_MAX);
     uint32_t *numbers = calloc(count, sizeof *numbers);
     require(numbers);
     for (size_t i = 0; i < count; i++)
@@ -106,15 +115,16 @@ static void run_copies(void)
 static struct backend *open_backend(const struct model *model, char **argv)
 {
     struct backend_limits limits = {
-        .pool_pages = (uint32_t)atoi(argv[3]),
-        .host_pages = (uint32_t)atoi(argv[4]),
+        .pool_pages = number_of(argv[3]),
+        .host_pages = number_of(argv[4]),
         .step_tokens_max = STEP_TOKENS_MAX,
         .step_spans_max = SPANS_MAX,
         .context_tokens = model->config.context_tokens,
     };
-    uint32_t threads = (uint32_t)atoi(argv[5]), rank;
-    if (sscanf(argv[2], "cpu:%u", &rank) != 1)
+    uint32_t threads = number_of(argv[5]);
+    if (strncmp(argv[2], "cpu:", strlen("cpu:")) != 0)
         return device_open(argv[2], model, &limits, threads, &error);
+    uint32_t rank = number_of(argv[2] + strlen("cpu:"));
     if (!kernels_supported(rank))
         exit(NO_SUCH_KERNELS);
     return cpu_open_with(kernels_supported(rank), model, &limits, threads, &error);
