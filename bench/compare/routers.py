@@ -55,7 +55,7 @@ class Peer:
 PEERS = {
     "sglang-router": Peer("0.3.2", "python -m sglang_router.launch_router --log-level warn"),
     "smg": Peer("1.13.0", "smg launch --disable-tokenizer-autoload --log-level warn"),
-    "vllm-router": Peer("0.1.17", "vllm-router --log-level warning"),
+    "vllm-router": Peer("0.2.0", "vllm-router --log-level warning"),
 }
 OURS = ["warmpath", "warmpath-x3", "round-robin"]
 
