@@ -20,7 +20,10 @@ override CXX := clang++-$(CLANG_VERSION)
 else
 # Naming one member of a union must zero the rest, which GCC otherwise leaves as it was.
 DIALECT := -fzero-init-padding-bits=unions
-COMPILERS := compilers
+require_gcc = $(if $(shell [ "$$(echo __GNUC__ | $(1) -E -P -)" -ge $(GCC_MIN) ] && echo yes),,$(error \
+	Warmpath needs GCC $(GCC_MIN) or later, which $(1) is not. Name one with CC= and CXX=))
+# Once, and only if something is compiled: `sudo make install` may not have that GCC on its PATH.
+CHECK_COMPILERS = $(eval CHECK_COMPILERS :=)$(call require_gcc,$(CC))$(call require_gcc,$(CXX))
 endif
 
 PACKAGES := libuv hiredis libxxhash libprotobuf-c simdjson jansson yaml-0.1 libcurl libpcre2-8 \
@@ -39,7 +42,8 @@ endif
 INCLUDES := -I. -isystem $(GENERATED) -D_GNU_SOURCE \
 	$(patsubst -I%,-isystem %,$(call package_flags,--cflags) $(LLHTTP_FLAGS))
 WARNINGS := -Wall -Wextra -Werror
-COMPILE = $(DIALECT) $(CPPFLAGS) $(INCLUDES) $(CFLAGS) $(FLAGS_$(VARIANT)) -pthread -MD -MP
+COMPILE = $(CHECK_COMPILERS) $(DIALECT) $(CPPFLAGS) $(INCLUDES) $(CFLAGS) $(FLAGS_$(VARIANT)) \
+	-pthread -MD -MP
 LIBS := -Wl,--as-needed $(call package_flags,--libs) -lstdc++ -lm -pthread
 LINK = $(CC) $(CFLAGS) $(FLAGS_$(VARIANT)) $(LDFLAGS) -o $@ $^ $(LIBS)
 
@@ -75,15 +79,8 @@ USES_bench := $(OUT)/lib/bench.a $(OUT)/lib/worker.a $(USES_router)
 
 PROGRAMS := $(addprefix $(OUT)/,warmpath warmpath-router warmpath-worker warmpath-bench)
 
-.PHONY: all compilers
+.PHONY: all
 all: $(PROGRAMS)
-
-compilers:
-	@for compiler in '$(CC)' '$(CXX)'; do \
-		[ "$$(echo __GNUC__ | $$compiler -E -P - 2>/dev/null)" -ge $(GCC_MIN) ] 2>/dev/null || { \
-			echo "Warmpath needs GCC $(GCC_MIN) or later, which $$compiler is not. Name one with CC= and CXX=." >&2; \
-			exit 1; }; \
-	done
 
 $(OUT)/warmpath: $(call objects,router/cli/main.c) $(USES_router)
 $(OUT)/warmpath-router: $(call objects,router/main.c) $(USES_router)
@@ -98,22 +95,22 @@ $(OUT)/lib/%.a:
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
-$(OUT)/obj/%.o: %.c | $(PROTO_HEADERS) $(COMPILERS)
+$(OUT)/obj/%.o: %.c | $(PROTO_HEADERS)
 	@echo "  cc    $<"
 	@mkdir -p $(@D)
 	@$(CC) -std=gnu23 $(WARNINGS) $(COMPILE) -c -o $@ $<
 
-$(OUT)/obj/%.o: %.cpp | $(COMPILERS)
+$(OUT)/obj/%.o: %.cpp
 	@echo "  c++   $<"
 	@mkdir -p $(@D)
 	@$(CXX) -std=gnu++23 $(WARNINGS) $(COMPILE) -c -o $@ $<
 
-$(OUT)/obj/generated/%.o: $(GENERATED)/%.c | $(PROTO_HEADERS) $(COMPILERS)
+$(OUT)/obj/generated/%.o: $(GENERATED)/%.c | $(PROTO_HEADERS)
 	@mkdir -p $(@D)
 	@$(CC) $(WARNINGS) $(COMPILE) -c -o $@ $<
 
 # Not our code, so not held to our warnings.
-$(OUT)/obj/llhttp/%.o: $(LLHTTP_SOURCES)/%.c | $(COMPILERS)
+$(OUT)/obj/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
 	@mkdir -p $(@D)
 	@$(CC) $(COMPILE) -c -o $@ $<
 

@@ -4,7 +4,7 @@ NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc
 # The first with cudaGetDriverEntryPointByVersion().
 NVCC_MIN := 12.5
 # nvcc refuses a GCC newer than it knows, as CUDA 13.0 does GCC 16, so it gets the distribution's.
-NVCC_CCBIN ?= $(or $(wildcard /usr/bin/g++),$(CXX))
+NVCC_CCBIN ?= $(or $(wildcard /usr/bin/g++),g++)
 
 ifeq ($(CUDA),no)
 CUDA_LEFT_OUT := CUDA=no

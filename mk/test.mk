@@ -83,6 +83,6 @@ lint-python:
 	$(VENV)/bin/ruff format --check .
 	$(if $(TYPED),$(VENV)/bin/mypy $(TYPED))
 
-format:
+format: $(VENV)/installed test-packages
 	clang-format-$(CLANG_VERSION) -i $(FORMATTED)
 	$(VENV)/bin/ruff format .
