@@ -76,7 +76,8 @@ __attribute__((target("avx2,popcnt"))) static size_t find_gaps(struct str text, 
 }
 #endif
 
-bool jgaps_cut(struct str text, size_t len_max, struct buf *skeleton, struct buf *gaps)
+bool jgaps_cut(struct str text, [[maybe_unused]] size_t len_max, struct buf *skeleton,
+               struct buf *gaps)
 {
     size_t cut = 0;
     buf_clear(gaps);

@@ -76,7 +76,7 @@ UNIT_TEST(a_skim_finds_every_value_where_a_full_read_does)
 {
     struct jreader *skimmer = jreader_new();
     struct buf text = {};
-    size_t known_shortest = 0;
+    [[maybe_unused]] size_t known_shortest = 0;
     for (uint64_t seed = 0; seed < 3000; seed++) {
         uint64_t random = seed;
         buf_clear(&text);
