@@ -3,7 +3,7 @@
  *   {"a": [1, 2], "b": "x"}   ->   object | a: array | 1 | 2 | b: string
  *                          span:     5         3       1   1       1
  *
- * Members keep their order, and numbers their spelling. Every accessor takes null for a missing
+ * Members keep their order, and numbers their spelling. Every accessor takes nullptr for a missing
  * value, so lookups chain without checks. */
 #pragma once
 
@@ -90,7 +90,7 @@ static inline const struct jvalue *jvalue_next(const struct jvalue *parent,
     return child + child->span < parent + parent->span ? child + child->span : nullptr;
 }
 
-/* Null if the member is missing or null. Of duplicates the last counts, as in the engines. */
+/* nullptr if the member is missing or null. Of duplicates the last counts, as in the engines. */
 static inline const struct jvalue *jvalue_get(const struct jvalue *object, const char *key)
 {
     const struct jvalue *found = nullptr;

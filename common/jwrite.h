@@ -5,5 +5,5 @@
 
 #include "common/buf.h"
 
-/* Appends `value` compactly and releases it. Null, a failed json_pack(), marks `buf` as failed. */
+/* Appends `value` compactly and releases it. A failed json_pack()'s nullptr fails `buf`. */
 void jwrite_take(struct buf *buf, json_t *value);

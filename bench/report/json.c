@@ -4,7 +4,7 @@
 
 #include "common/jwrite.h"
 
-/* Each of these returns null when out of memory, which fails whatever it is packed into. */
+/* Each of these returns nullptr when out of memory, which fails whatever it is packed into. */
 
 static json_t *with_item(json_t *array, json_t *item)
 {

@@ -34,7 +34,7 @@ const struct cause_words cause_words[CAUSE_COUNT] = {
                      "Move what changes to the end of the last message."},
 };
 
-/* The first pair of values that differ. Either may be null. */
+/* The first pair of values that differ. Either may be nullptr. */
 struct walk {
     struct buf path;
     const struct jvalue *now, *earlier;

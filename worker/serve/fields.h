@@ -14,7 +14,7 @@ struct fields {
 /* Refuses with "'NAME' must be WANTED". */
 void fields_fault(struct fields *fields, const char *name, const char *wanted);
 
-/* Null if the member is missing or of another type. */
+/* nullptr if the member is missing or of another type. */
 const struct jvalue *fields_typed(struct fields *fields, const char *name, enum jvalue_type type,
                                   const char *wanted);
 bool fields_bool(struct fields *fields, const char *name, bool otherwise);

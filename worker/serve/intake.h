@@ -27,7 +27,7 @@ struct intake {
 int intake_init(struct intake *intake, const struct served *served);
 void intake_free(struct intake *intake);
 
-/* The body's object, valid until intake_finish() and as long as `body`; or null. */
+/* The body's object, valid until intake_finish() and as long as `body`; or nullptr. */
 const struct jvalue *intake_parse(struct intake *intake, enum api api, const struct buf *body,
                                   struct refusal *refusal);
 
@@ -35,10 +35,10 @@ enum intake_calls { INTAKE_CALLS_AUTO, INTAKE_CALLS_NONE, INTAKE_CALLS_FORCED };
 
 struct intake_chat {
     const struct jvalue *messages; /* an array, in OpenAI's form */
-    const struct jvalue *tools;    /* a non-empty array, or null */
-    const struct jvalue *kwargs;   /* an object, or null */
-    const struct jvalue *prefill;  /* text parts with which the answer has begun, or null */
-    /* The key's part for each message, if the body's own messages are other ones; or null. */
+    const struct jvalue *tools;    /* a non-empty array, or nullptr */
+    const struct jvalue *kwargs;   /* an object, or nullptr */
+    const struct jvalue *prefill;  /* text parts with which the answer has begun, or nullptr */
+    /* The key's part for each message, if the body's own messages are other ones; or nullptr. */
     const uint32_t *parts;
     enum intake_calls calls;
     struct str forced_tool; /* empty if the model may choose */

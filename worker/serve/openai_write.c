@@ -3,10 +3,10 @@
 #include "common/jwrite.h"
 #include "worker/serve/openai.h"
 
-/* Jansson takes null from a failed call as a failure of the one that it is passed to, and releases
- * the other arguments. So running out of memory shows once, in jwrite_take(). */
+/* Jansson takes nullptr from a failed call as a failure of the one that it is passed to, and
+ * releases the other arguments. So running out of memory shows once, in jwrite_take(). */
 
-/* `object` with one more member, or null. */
+/* `object` with one more member, or nullptr. */
 static json_t *with(json_t *object, const char *key, json_t *value)
 {
     if (json_object_set_new(object, key, value) == 0)
@@ -15,7 +15,7 @@ static json_t *with(json_t *object, const char *key, json_t *value)
     return nullptr;
 }
 
-/* `array` with one more item, or null. */
+/* `array` with one more item, or nullptr. */
 static json_t *plus(json_t *array, json_t *item)
 {
     if (json_array_append_new(array, item) == 0)

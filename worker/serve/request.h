@@ -30,7 +30,7 @@ struct request {
 
     struct reply_format reply_format;
     struct buf forced_call;      /* its opening, with which the prompt ends; or empty */
-    struct jvalue *strict_tools; /* see strict.h; or null */
+    struct jvalue *strict_tools; /* see strict.h; or nullptr */
     bool single_call;            /* the answer ends with its first tool call */
     bool skip_special;
     bool streams, streams_usage;

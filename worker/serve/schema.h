@@ -4,7 +4,7 @@
 
 #include "common/jread.h"
 
-/* A member of `schema`, at any depth, that schema_accepts() would not enforce; or null. */
+/* A member of `schema`, at any depth, that schema_accepts() would not enforce; or nullptr. */
 const struct jvalue *schema_find_unchecked(const struct jvalue *schema);
 
 /* Also false for a malformed schema, and when deciding takes over a million steps. */

@@ -19,8 +19,8 @@ bool chat_supports_tools(const struct chat *chat);
 
 struct chat_request {
     const struct jvalue *messages;
-    const struct jvalue *tools;  /* or null */
-    const struct jvalue *kwargs; /* `chat_template_kwargs`, or null */
+    const struct jvalue *tools;  /* or nullptr */
+    const struct jvalue *kwargs; /* `chat_template_kwargs`, or nullptr */
     bool add_generation_prompt;
     /* Optional, one for each message: receives the prompt's length once the text of that message's
      * content is written. They never fall: a message whose content is not shown, or not in order,
