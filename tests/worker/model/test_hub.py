@@ -162,9 +162,7 @@ def test_fetches_what_it_needs_into_the_shared_layout(hub):
     assert {request[:2] for request in hub.requests} == {("HEAD", "config.json")}
 
 
-def test_uses_what_huggingface_hub_fetched(hub, monkeypatch):
-    # The environment's is for the real hub, and one of years overflows the client's poll.
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 10)
+def test_uses_what_huggingface_hub_fetched(hub):
     for file in "config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors":
         path = huggingface_hub.hf_hub_download(
             NAME, file, cache_dir=hub.cache, endpoint=hub.url, token=False
