@@ -67,7 +67,7 @@ FORMATTED := $(foreach kind,c h cpp cu cuh,$(call find,$(CODE_FOLDERS),*.$(kind)
 TIDIED := $(filter-out $(UNBUILT_SOURCES),$(filter %.c,$(FORMATTED)))
 TYPED := $(filter-out tests/%,$(call find,$(CODE_FOLDERS) scripts,*.py))
 
-lint: $(VENV)/installed test-packages
+lint: $(VENV)/installed
 	@$(MAKE) lint-c lint-python
 
 lint-c: $(TIDIED:%=%.tidy)
@@ -83,6 +83,6 @@ lint-python:
 	$(VENV)/bin/ruff format --check .
 	$(if $(TYPED),$(VENV)/bin/mypy $(TYPED))
 
-format: $(VENV)/installed test-packages
+format: $(VENV)/installed
 	clang-format-$(CLANG_VERSION) -i $(FORMATTED)
 	$(VENV)/bin/ruff format .
